@@ -53,6 +53,9 @@ class Backbone(nn.Module):
         self.channels = tuple(self.body.feature_info.channels()[-STAGES:])
         # A ViT keeps one size throughout, so its stages are resampled into a pyramid.
         self.flat = len(set(self.body.feature_info.reduction())) == 1
+        # Padding to whole patches would shift the features against the image; stretching does not.
+        stretches = self.flat and options.get("dynamic_img_size") and not options.get("dynamic_img_pad")
+        self.multiple = self.body.feature_info.reduction()[0] if stretches else 1
         self.foldable = settings.name.startswith(("resnet", "resnext", "wide_resnet"))
         for name, default in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             self.register_buffer(
@@ -82,13 +85,15 @@ class Backbone(nn.Module):
 
     def forward(self, images: Images) -> list[Tensor]:
         pixels = normalise(images, self.mean, self.std, next(self.body.parameters()).dtype)
+        whole = tuple(-(-side // self.multiple) * self.multiple for side in pixels.shape[2:])
+        stretched = pixels if whole == pixels.shape[2:] else F.interpolate(pixels, whole, mode="bilinear")
         try:
-            stages = self.body(pixels)[-STAGES:]
+            stages = self.body(stretched)[-STAGES:]
         except (AssertionError, ValueError) as error:
             raise UserError(
                 f"model.backbone: '{self.settings.name}' does not take an input of {pixels.shape[3]} x "
                 f"{pixels.shape[2]} pixels ({error}). Change input.size or, for a ViT, set "
-                "model.backbone.options to '{dynamic_img_size: true, dynamic_img_pad: true}'."
+                "model.backbone.options.dynamic_img_size=true."
             ) from error
         if str(getattr(self.body, "output_fmt", "")).endswith("NHWC"):
             stages = [stage.permute(0, 3, 1, 2) for stage in stages]

@@ -47,6 +47,16 @@ def test_a_backbone_of_a_fixed_input_size_says_how_to_free_it(build, batch_for):
         network.predict(batch_for(network, [0]).images)
 
 
+def test_a_vit_sees_an_input_that_its_patches_do_not_fill_without_padding(build):
+    backbone = build("small", backbone={"name": "test_vit", "options": {"dynamic_img_size": True}})
+    backbone = backbone.detector.encoder.backbone
+    backbone.body.model.pos_embed.data.zero_()
+    grey = Images(torch.full((1, 3, 72, 104), 200, dtype=torch.uint8), torch.tensor([[104.0, 72]]))
+    coarsest = backbone(grey)[-1]
+    assert coarsest.shape[2:] == (3, 4)
+    torch.testing.assert_close(coarsest, coarsest[..., :1, :1].expand_as(coarsest))
+
+
 def test_a_backbone_that_rounds_odd_sides_down_takes_any_size(build):
     network = build("small", backbone={"name": "convnext_atto"})
     images = Images(torch.zeros(1, 3, 72, 104, dtype=torch.uint8), torch.tensor([[104.0, 72]]))
