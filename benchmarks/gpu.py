@@ -1,13 +1,17 @@
 """Time the op beside its peers on a GPU and, given data with COCO's classes and keypoints, training.
 
 python benchmarks/gpu.py [--data DATA] [--batch 4] [--repeats 5]
+
+Where `deformops` is installed (it needs Python 3.12), it is timed too.
 """
 
 import argparse
+import importlib.util
 import os
 import sys
 import time
 from functools import partial
+from itertools import accumulate
 
 import speed_ours as ours
 import speed_peers as peer
@@ -16,7 +20,7 @@ from op import CASES, Attention, make_inputs, median_seconds
 from speed_inputs import DATA_VARIABLE
 from timing import Contender
 
-from obj2seq.layers.op import active_kernel, deformable_attention
+from obj2seq.layers.op import active_kernel, deformable_attention, sampling_positions
 from obj2seq.layers.op.reference import reference_attention
 
 COCO_IMAGES, COCO_EPOCHS, STEPS = 118_287, 50, 10
@@ -30,6 +34,21 @@ def least_traffic(inputs: tuple) -> int:
     return 2 * sampled + value.nbytes + 3 * (offsets.nbytes + logits.nbytes) + 2 * output
 
 
+def deformops(shapes: list[tuple[int, int]], device: str) -> Attention:
+    """The kernel that it chooses, with its own softmax. Rows become queries, so no value is copied."""
+    from deformops.registry import msda
+
+    sides = torch.tensor(shapes, device=device)
+    starts = torch.tensor([0, *accumulate(height * width for height, width in shapes[:-1])], device=device)
+
+    def attend(value, shapes, ratios, reference, offsets, logits):
+        positions = sampling_positions(shapes, ratios, reference, offsets)
+        positions, weights = (x.reshape(len(value), -1, *x.shape[2:]) for x in (positions, logits))
+        return msda(value, sides, starts, positions, weights, softmax=True).view(*reference.shape[:2], -1)
+
+    return attend
+
+
 def time_op(device: str, batch: int, repeats: int) -> None:
     print("| Shape | Type | Contender | ms | Times the kernel's | Useful GB/s |\n|---|---|---|--:|--:|--:|")
     for name in ("encoder", "decoder", "predictor"):
@@ -41,6 +60,15 @@ def time_op(device: str, batch: int, repeats: int) -> None:
                 "compiled reference": torch.compile(reference_attention, dynamic=False),
             }
             inputs = make_inputs(CASES[name], getattr(torch, dtype), device, batch)
+            if importlib.util.find_spec("deformops"):
+                theirs = deformops(CASES[name].shapes, device)
+                torch.testing.assert_close(
+                    theirs(*inputs), deformable_attention(*inputs), atol=0.05, rtol=0.05
+                )
+                contenders |= {
+                    "deformops": theirs,
+                    "compiled deformops": torch.compile(theirs, dynamic=False),
+                }
             times = median_seconds(contenders, inputs, backward=True, repeats=repeats, calls=10)
             for contender, seconds in times.items():
                 ratio, rate = seconds / times["kernel"], least_traffic(inputs) / seconds / 1e9
@@ -80,7 +108,7 @@ def time_training(batch: int) -> None:
     for precision in ("fp32", "bf16"):
         contender = partial(peer.train, "deformable-detr", large, batch, precision == "bf16", "cuda")
         contenders[f"transformers' Deformable DETR, {precision}"] = contender
-    torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision("high")  # for the peer's float32; ours trains in bfloat16
     print(
         "\n| Model | Images/s | GB | GPU busy | Estimated hours, 1 GPU | 8 GPUs |\n|---|--:|--:|--:|--:|--:|"
     )

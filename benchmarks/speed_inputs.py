@@ -49,7 +49,7 @@ def photos(size: Size, count: int) -> Path:
 
 
 def samples(tasks: str, size: Size, augment: Augment, source: str | None = None) -> TrainingData:
-    resize = Resize(size=min(size), max_size=max(size), multiple=32)
+    resize = Resize(size=min(size), aspect=size[0] / size[1], multiple=32)
     return TrainingData([table(source)], [1], schema(tasks, source), resize, augment, 0)
 
 

@@ -113,12 +113,13 @@ def train(
     keep_freed_memory()
     settings = presets.merge(presets.read(preset), {"model": {"encoder": {"recompute": recompute}}})
     recipe, batch = Recipe.model_validate(settings), inputs.batch(tasks, size, count, source)
+    batch = batch.pin_memory() if device == "cuda" else batch
     specs = ",".join(recipe.specs.get(task, task) for task in tasks.split(","))
     network = Network(recipe.model, inputs.schema(specs, source))
     learner, steps = Learner(network, recipe.train, Processes(device, precision), 0), itertools.count()
 
     def work() -> None:
         outcome = learner.step(next(steps), [batch], network.divisors(batch.targets), 1e-5)
-        assert torch.all(outcome.taken), "the step was skipped"
+        torch._assert_async(outcome.taken, "the step was skipped")  # The trainer does not wait either.
 
     return work

@@ -41,6 +41,15 @@ def registry():
     return Registry()
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Each device. By default cuDNN would round float32 to ten bits."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def hub_file():
     """Fetch a file from the model hub, or skip the test."""

@@ -1,10 +1,16 @@
 """Dense multi-head attention."""
 
+from contextlib import nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from obj2seq.layers.linear import Linear
+
+_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN, which torch prefers on new GPUs: it builds a plan for each new shape, and ours keep changing."""
 
 
 class Attention(nn.Module):
@@ -33,7 +39,8 @@ class Attention(nn.Module):
                     query.float(), key.float(), value.float(), mask, dropout
                 )
         else:
-            mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+            with sdpa_kernel(_ANY_SHAPE) if query.is_cuda else nullcontext():
+                mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:

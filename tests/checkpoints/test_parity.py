@@ -66,19 +66,19 @@ def images_of(recipe):
     return Images(recipe.image()[None], SIZE[None])
 
 
-def test_outputs_match(released, recipe, shared):
+def test_outputs_match(released, recipe, shared, device):
     recorded = {
         k: torch.from_numpy(v) for k, v in np.load(shared / "parity" / f"{released.stem}.outputs.npz").items()
     }
-    model = obj2seq.load(released, device="cpu", precision="fp32")
+    model = obj2seq.load(released, device=device, precision="fp32")
     request = Request(classes=[0, 16, 56] if released.stem == "detection_pose" else None, top=2000)
     with torch.inference_mode():
-        prediction = model.network.predict(images_of(recipe), request)
-    (found,) = prediction.objects
+        prediction = model.network.predict(images_of(recipe).map(lambda t: t.to(device)), request)
+    found = prediction.objects[0].map(torch.Tensor.cpu)
 
     if "class_logits" in recorded:
         prompted = request.classes or slice(None)
-        logits = prediction.labels[0, prompted].double().logit().float()
+        logits = prediction.labels[0, prompted].cpu().double().logit().float()
         torch.testing.assert_close(logits, recorded["class_logits"][prompted], atol=1e-4, rtol=0)
     seen = set()
     for task in ("detection", "pose"):

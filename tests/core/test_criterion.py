@@ -18,9 +18,13 @@ def without_objects(targets, **flags):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_trainable_parameter_learns(build, batch_for, preset):
-    network = build(preset).train()
-    losses(network, batch_for(network, range(8))).total.backward()
+@pytest.mark.parametrize("mixed", [False, True])
+def test_every_trainable_parameter_learns(build, batch_for, preset, mixed, device):
+    network = build(preset).train().to(device)
+    batch = batch_for(network, range(8))
+    with torch.autocast(device, torch.bfloat16, mixed):
+        loss = losses(network, replace(batch, images=batch.images.map(lambda tensor: tensor.to(device))))
+    loss.total.backward()
     idle = [name for name, p in network.named_parameters() if p.requires_grad and p.grad is None]
     assert not idle
 

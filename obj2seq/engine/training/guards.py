@@ -61,6 +61,11 @@ def memory_advice(images: int, accumulation: int) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
+        if "shared memory" in str(error):
+            raise UserError(
+                "The loader's processes are out of shared memory. Repeat the command with fewer, as in "
+                "`--set train.workers=0`, or enlarge /dev/shm (in Docker, with --shm-size=4g)."
+            ) from error
         texts = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
         if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
             t in str(error) for t in texts

@@ -1,4 +1,7 @@
-"""Batch norm over the images of all processes. Torch has it for CUDA only."""
+"""Batch norm over the images of all processes.
+
+Torch has it for CUDA only. There each norm waits for the device, which a step otherwise does only to match.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -91,10 +92,7 @@ def test_a_block_keeps_values_and_memory_format():
     assert layer.weight.is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_steps_are_those_of_plain_adamw_with_clipping_and_an_average(untrained, few_scenes, registry, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
     checkpoint, plain = locate.load(untrained, registry), locate.load(untrained, registry).network
     plain.to(device).train()
     settings = Training(weight_decay=0.5, clip=0.3, backbone_lr_factor=0.2, inherited_lr_factor=0.5)
@@ -116,16 +114,17 @@ def test_steps_are_those_of_plain_adamw_with_clipping_and_an_average(untrained, 
     divisors, average = plain.divisors(batch.targets), {}
     for step in range(3):
         # Adam magnifies rounding where a gradient is near zero, so both get the very same gradient.
-        learner.backward(step, [batch], divisors)
+        outcome = learner.backward(step, [batch], divisors)
         for name, gradient in learner.gradients.items():
             plain.get_parameter(name).grad = gradient.clone()
-        assert learner.step(step, [batch], divisors, 1e-3).taken
+        with mock.patch.object(learner, "backward", return_value=outcome):
+            assert learner.step(step, [batch], divisors, 1e-3).taken
         nn.utils.clip_grad_norm_(plain.parameters(), 0.3)
         optimiser.step()
         for name in roles:
             weight = plain.get_parameter(name).detach().cpu()
             average[name] = average.get(name, weight).lerp(weight, 9 / (step + 9))
-    tolerance = {"rtol": 0, "atol": 1e-6 if device == "cpu" else 2e-4}
+    tolerance = {"rtol": 0, "atol": 1e-6}
     torch.testing.assert_close(
         dict(learner.network.named_parameters()), dict(plain.named_parameters()), **tolerance
     )

@@ -192,6 +192,16 @@ def test_out_of_memory_gives_advice_that_can_be_followed(runs, stopped, monkeypa
     assert "detection" in runs.train(stopped, {"train.accumulation": 2})
 
 
+def test_a_lack_of_shared_memory_gives_advice_that_can_be_followed(runs, stopped, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("unable to allocate shared memory(shm) for file </torch_1>: No space left")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"--set train.workers=0"):
+        patch.setattr("obj2seq.data.loader.TrainingData.batch", fail)
+        runs.train(stopped, {"train.workers": 1})
+    assert "detection" in runs.train(stopped, {"train.workers": 0})
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 def test_a_few_kills():
     script = Path(__file__).parents[3] / "benchmarks/kills.py"
