@@ -102,6 +102,8 @@ class PredictorSettings(Settings):
     heads: PositiveInt = 4
     fine_levels: NonNegativeInt = 1
     """How many backbone stages finer than the memory a field's tokens can read."""
+    depth: NonNegativeInt = 0
+    """Residual blocks over a head's grid. They make up for features that were not trained for the field."""
 
 
 class ForeignSettings(Settings):

@@ -38,11 +38,12 @@ class Frame:
 
 @dataclass(frozen=True)
 class HeadSizes:
-    """The channel counts that a head is built for."""
+    """The sizes that a head is built for."""
 
     width: int  # of tokens, and of what `View.sample` returns
     query_width: int  # of `View.query` and `View.memory`
     backbone: tuple[int, ...]  # of each of `View.backbone`
+    depth: int = 0  # blocks that it may add, since the features may not have been trained for its field
 
 
 @dataclass(frozen=True)

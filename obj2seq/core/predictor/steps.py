@@ -85,9 +85,8 @@ class Step(nn.Module):
         self.embedding = nn.Parameter(torch.randn(kind.tokens, width))
         self.from_query = nn.Linear(detector.width, width)
         self.from_box = MLP(width, width, width)
-        self.head = kind.head(HeadSizes(width, detector.width, detector.backbone_channels)) or LinearHead(
-            kind, width
-        )
+        sizes = HeadSizes(width, detector.width, detector.backbone_channels, settings.depth)
+        self.head = kind.head(sizes) or LinearHead(kind, width)
         self.passes = nn.ModuleList(Pass(settings, len(channels)) for _ in range(self.head.passes))
 
     def _pyramid(self, features: Features, memory: list[Tensor]) -> Levels:
