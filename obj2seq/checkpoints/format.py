@@ -42,6 +42,7 @@ class Checkpoint:
     resize: Resize
     preset: str = "small"  # whose augmentation and training settings suit further training
     scores: Scores = field(default_factory=dict)  # on the validation images of its run
+    trained_on: Sequence[str] = ()  # fingerprints of the tables that it has learned from
 
 
 class Config(Settings):
@@ -57,6 +58,7 @@ class Config(Settings):
     plugins: list[str]
     """The packages and files that provide its kinds, terms and metrics. They are named, never run."""
     scores: Scores = {}
+    trained_on: list[str] = []
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Config":
@@ -69,6 +71,7 @@ class Config(Settings):
             tasks=schema.tasks,
             plugins=schema.plugins,
             scores=checkpoint.scores,
+            trained_on=list(checkpoint.trained_on),
         )
 
     def build_schema(self, registry: Registry, place: Path) -> Schema:
@@ -161,4 +164,4 @@ def read(folder: Path, registry: Registry) -> Checkpoint:
     weights, _ = read_tensors(folder / WEIGHTS, _REPLACE)
     network = blank_network(config.architecture, schema)
     load_weights(network, weights, folder / WEIGHTS)
-    return Checkpoint(network.eval(), config.preprocessing, config.preset, config.scores)
+    return Checkpoint(network.eval(), config.preprocessing, config.preset, config.scores, config.trained_on)

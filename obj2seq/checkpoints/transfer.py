@@ -64,6 +64,12 @@ def inherited(base: Network, network: Network) -> list[str]:
     return [name for name, own in network.named_parameters() if name in old and torch.equal(own, old[name])]
 
 
+def only_trained_field(network: Network) -> str | None:
+    """The field that has all the weights that are trained, if there is one."""
+    trained = network.parameter_roles()
+    return next((f for f in network.schema.fields if all(_belongs(name, [f]) for name in trained)), None)
+
+
 @torch.no_grad()
 def _split_background(scores: ClassScores, to_detect: Tensor, tags: Tensor) -> None:
     """Under a softmax new classes start as shares of "no object", so the old ones keep their scores."""

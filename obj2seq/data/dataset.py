@@ -3,8 +3,10 @@
 import gc
 import inspect
 import os
+import re
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -204,14 +206,35 @@ def training_splits(dataset: Dataset, validate: bool = True) -> tuple[Table, Tab
     return train.take(range(first)), train.take(range(first, len(train))), note
 
 
-def evaluation_split(dataset: Dataset, split: str = "val") -> tuple[Table, str | None]:
+def fingerprint(table: Table) -> str:
+    """Changes with a table's labels and file names, but not with the folder that it lies in."""
+    names = [category.name for category in table.categories]
+    names += [re.split(r"[/\\]", table.paths[image])[-1] for image in range(len(table))]
+    checksum = zlib.crc32(ascii(names).encode())
+    columns = (table.tags, *(table.columns[key] for key in sorted(table.columns)))
+    arrays = (table.sizes, table.listed, table.starts, table.category, table.box, table.crowd)
+    for array in (*arrays, *(column.content for column in columns)):
+        checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
+    return f"{len(table):,} images with the checksum {checksum:08x}"
+
+
+def evaluation_split(
+    dataset: Dataset, split: str = "val", trained_on: Collection[str] = ()
+) -> tuple[Table, str | None]:
     """The table to score on, and a note for the user if one is due. Fatal problems in it raise.
 
-    `val` is what training validates on or, where the data is a lone validation or test split, all of it.
+    `val` is what training validates on or, where the data is a lone validation or test split, all of it,
+    unless the fingerprints `trained_on` show that the model has learned from it.
     """
     if split == "val" and (lone := _lone(dataset)) and lone != "train":
-        seen = "A model that trained on it has seen most of it."
-        return _table(dataset, lone), f"All of {lone}, the only split, is scored. {seen}"
+        if trained_on and len(dataset.splits[lone]) > 1:
+            rest, held_out, _ = training_splits(dataset)
+            if held_out is not None and fingerprint(rest) in trained_on:
+                return held_out, (
+                    f"The model was trained on {lone}, the only split, so only the {len(held_out):,} "
+                    "images that were set aside are scored."
+                )
+        return _table(dataset, lone), f"All of {lone}, the only split, is scored."
     if split != "val" or "train" not in dataset.splits:
         return _table(dataset, split), None
     if "val" in dataset.splits:

@@ -68,10 +68,10 @@ def score(schema: Schema, table: Table, records: Sequence[Record], registry: Reg
     return scores
 
 
-def _split(dataset: Dataset, split: str) -> Table:
+def _split(dataset: Dataset, split: str, trained_on: Sequence[str] = ()) -> Table:
     if split == "val" and len(dataset.splits) == 1 and not _has_labels(*dataset.splits.values()):
         (split,) = dataset.splits  # Images for a test server: no training has set any of them aside.
-    table, remark = evaluation_split(dataset, split)
+    table, remark = evaluation_split(dataset, split, trained_on)
     if remark:
         note(remark)
     return table
@@ -193,7 +193,7 @@ def evaluate(
         source = "The model" if isinstance(model, Model) else model
         if not isinstance(model, Model):
             model = Model(locate.load(model, registry), device, precision, registry)
-        schema, table = _only(model.schema, names, registry), _split(dataset, split)
+        schema, table = _only(model.schema, names, registry), _split(dataset, split, model.trained_on)
         _compare_classes(schema.names, table, source, "are not scored")
         refuse_fatal(check_labels(table, schema))
         if folder:

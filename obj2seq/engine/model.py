@@ -38,7 +38,7 @@ class Model:
         self.registry = registry  # the plugins that it was loaded with, which evaluation needs again
         self.device = choose_device(device)
         self.dtype = choose_precision(precision, self.device)
-        self.resize = checkpoint.resize
+        self.resize, self.trained_on = checkpoint.resize, checkpoint.trained_on
         self.network = checkpoint.network.to(self.device)
         self.schema = self.network.schema
         prepare(self.network, self.dtype)

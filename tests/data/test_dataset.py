@@ -151,9 +151,9 @@ def test_training_never_sees_a_validation_image(tmp_path, registry, val, sizes):
     assert problem(tmp_path, registry).kind == "shared images"
 
 
-def test_scoring_a_lone_validation_split_says_that_training_on_it_saw_the_images(tmp_path, registry):
+def test_a_lone_validation_split_is_scored_whole(tmp_path, registry):
     table, note = evaluation_split(open_dataset(write_coco(tmp_path / "val"), registry))
-    assert listing(table) == OBJECTS and "has seen most of it" in note
+    assert listing(table) == OBJECTS and "the only split" in note
 
 
 def test_two_formats_in_a_folder_need_a_choice(tmp_path, registry):

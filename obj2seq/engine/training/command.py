@@ -10,6 +10,7 @@ from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Scores, blank_network, load_weights
 from obj2seq.checkpoints.locate import is_hub_id
 from obj2seq.core.network import Network
+from obj2seq.data.dataset import fingerprint
 from obj2seq.data.loader import TrainingData
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.options import split_names
@@ -21,7 +22,7 @@ from obj2seq.engine.training.loop import Loop
 from obj2seq.engine.training.plan import make_plan
 from obj2seq.engine.training.processes import Processes, joined
 from obj2seq.engine.training.schedule import Progress
-from obj2seq.engine.training.sources import Sources, fingerprint, open_sources
+from obj2seq.engine.training.sources import Sources, open_sources
 from obj2seq.engine.training.validation import Validator
 from obj2seq.tasks.hooks import PROJECT
 from obj2seq.tasks.registry import Registry

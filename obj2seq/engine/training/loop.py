@@ -181,8 +181,8 @@ class Loop:
             track(self.processes.accelerator, entry)
 
     def _checkpoint(self, scores: Scores | None = None) -> Checkpoint:
-        recipe, preset = self.plan.recipe, self.plan.checkpoint.preset
-        return Checkpoint(self.learner.averaged(), recipe.input, preset, scores or {})
+        resize, config = self.plan.recipe.input, self.plan.checkpoint
+        return Checkpoint(self.learner.averaged(), resize, config.preset, scores or {}, config.trained_on)
 
     def _save(self) -> None:
         self._review()

@@ -11,7 +11,7 @@ from obj2seq.checkpoints import locate, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint, Config
 from obj2seq.core.network import Network
 from obj2seq.data.check import check_labels, open_problems
-from obj2seq.data.dataset import refuse_fatal, summarise
+from obj2seq.data.dataset import fingerprint, refuse_fatal, summarise
 from obj2seq.engine import defaults
 from obj2seq.engine.recipe import Overrides, Recipe, nest
 from obj2seq.engine.training.learner import NETWORK, seed_torch
@@ -73,6 +73,16 @@ def _with_room(
     return validate(Recipe, presets.merge(recipe.model_dump(), nest(raised)), "--data")
 
 
+def _on_useful_images(recipe: Recipe, network: Network) -> Recipe:
+    """Where one field is all that learns, an image that has no label for it teaches nothing."""
+    field = transfer.only_trained_field(network)
+    for name, (term, _) in network.schema.fields[field].terms.items() if field else ():
+        if term.count is None:  # It counts the objects that have a label.
+            augment = recipe.augment.model_copy(update={"at_least": {name: 1}})
+            return recipe.model_copy(update={"augment": augment})
+    return recipe
+
+
 def make_plan(
     model: str,
     overrides: Overrides,
@@ -101,6 +111,8 @@ def make_plan(
     recipe = _with_room(recipe, census, fixed, note)
     if base:
         network = transfer.extend(base.network, schema, recipe.model, recipe.train.freeze)
+        if "augment.at_least" not in overrides.values:
+            recipe = _on_useful_images(recipe, network)
     elif recipe.train.freeze not in ("auto", "nothing"):
         raise UserError(
             f"train.freeze: applies to a trained model, and '{model}' is a preset. "
@@ -109,9 +121,10 @@ def make_plan(
     else:
         network = Network(recipe.model, schema, pretrained=True)
         prompts.initialise(network)
+    trained_on = dict.fromkeys([*(base.trained_on if base else ()), *map(fingerprint, sources.train)])
     plan = Plan(
         recipe=recipe.model_copy(update={"model": network.architecture}),
-        checkpoint=Config.of(Checkpoint(network, recipe.input, preset)),
+        checkpoint=Config.of(Checkpoint(network, recipe.input, preset, trained_on=list(trained_on))),
         frozen=[name for name, parameter in network.named_parameters() if not parameter.requires_grad],
         inherited=transfer.inherited(base.network, network) if base else [],
     )

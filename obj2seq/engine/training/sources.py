@@ -2,12 +2,9 @@
 
 import math
 import re
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from obj2seq.data.dataset import evaluation_split, open_dataset, training_splits
 from obj2seq.tasks.errors import UserError
@@ -79,15 +76,3 @@ def open_sources(
     if len(datasets) > 1:
         trained = [_without(table, validated, note) for table in trained]
     return Sources(trained, list(weights), validated, datasets)
-
-
-def fingerprint(table: Table) -> str:
-    """Changes with a table's labels and file names, but not with the folder that it lies in."""
-    names = [category.name for category in table.categories]
-    names += [re.split(r"[/\\]", table.paths[image])[-1] for image in range(len(table))]
-    checksum = zlib.crc32(ascii(names).encode())
-    columns = (table.tags, *(table.columns[key] for key in sorted(table.columns)))
-    arrays = (table.sizes, table.listed, table.starts, table.category, table.box, table.crowd)
-    for array in (*arrays, *(column.content for column in columns)):
-        checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
-    return f"{len(table):,} images with the checksum {checksum:08x}"

@@ -42,6 +42,20 @@ def test_a_finished_run_says_so_and_its_scores_are_the_last_checkpoints(runs, fi
     assert scores == obj2seq.evaluate(finished, runs.data, device="cpu", precision="fp32")
 
 
+def test_a_lone_validation_split_that_was_trained_on_is_scored_without_those_images(runs, finished, tmp_path):
+    data = shutil.copytree(runs.data / "train", tmp_path / "val")
+    shutil.copy(runs.data / "annotations/instances_train.json", data / "labels.json")
+
+    def scored(model):
+        obj2seq.evaluate(model, data, coco_results=tmp_path)
+        return {entry["image_id"] for entry in json.loads((tmp_path / "box_results.json").read_text())}
+
+    runs.train(tmp_path / "run", data=data)
+    runs.train(tmp_path / "further", model=tmp_path / "run")
+    moved = shutil.copytree(tmp_path / "run/last", tmp_path / "moved")
+    assert [len(scored(model)) for model in (moved, tmp_path / "further", finished)] == [2, 2, 10]
+
+
 def test_the_loss_falls_in_mixed_precision_and_trackers_see_it(runs, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     runs.train(tmp_path, {"train.trackers": "tensorboard", "train.workers": 1}, epochs=8, precision="bf16")
@@ -51,6 +65,21 @@ def test_the_loss_falls_in_mixed_precision_and_trackers_see_it(runs, tmp_path):
     written = [line["loss"]["box.l1"] for line in runs.history(tmp_path) if "loss" in line]
     assert [event.value for event in logged.Scalars("loss/box.l1")] == pytest.approx(written)
     assert logged.Scalars("scores/pose/AP")[-1].step == 20
+
+
+@pytest.mark.parametrize("precision", ["bf16", pytest.param("fp16", marks=pytest.mark.gpu)])
+def test_a_device_learns_in_mixed_precision_and_predicts_as_the_cpu_does(runs, tmp_path, device, precision):
+    if (device, precision) == ("cpu", "fp16"):
+        pytest.skip("a CPU does not train in float16")
+    runs.train(tmp_path, {"train.optimiser": "muon"}, epochs=12, device=device, precision=precision)
+    totals = [sum(line["loss"].values()) for line in runs.history(tmp_path) if "loss" in line]
+    assert totals[-1] < 0.8 * totals[0]
+    image = next((runs.data / "val").iterdir())
+    exact, own, mixed = (
+        obj2seq.load(tmp_path, *where).predict(image, threshold=0).labels
+        for where in (("cpu", "fp32"), (device, "fp32"), (device, precision))
+    )
+    assert own == pytest.approx(exact, abs=1e-4) and mixed == pytest.approx(exact, abs=0.05)
 
 
 def test_minutes_hold_with_validation_counted(runs, tmp_path, monkeypatch):
@@ -106,6 +135,19 @@ def test_a_task_is_added_to_a_trained_model_whose_weights_stay(runs, tmp_path, r
     checkpoint = locate.load(tmp_path / "poses", registry)
     assert [task.name for task in checkpoint.network.schema.tasks] == ["detection", "pose"]
     assert checkpoint.resize.size == 64
+
+
+def test_a_lone_new_field_is_learned_from_the_images_that_have_it(runs, tmp_path, capsys):
+    def keep_one_pose(name, content):
+        if name == "person_keypoints_train.json":
+            del content["annotations"][1:]
+
+    data = edited(runs, tmp_path / "data", keep_one_pose)
+    runs.train(tmp_path / "boxes", tasks=["detection"])
+    for out, settings, count in (("some", {}, 1), ("all", {"augment.at_least": {}}, 10)):
+        capsys.readouterr()
+        obj2seq.train(data, tmp_path / out, tmp_path / "boxes", tasks=["pose"], epochs=1, settings=settings)
+        assert f"on {count} images" in capsys.readouterr().err
 
 
 def test_several_data_sets_are_each_scored(runs, few_scenes, tmp_path):
