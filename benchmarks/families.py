@@ -18,7 +18,10 @@ from obj2seq.checkpoints import presets
 from obj2seq.core.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.images import read_image
 from obj2seq.data.loader import TrainingData
+from obj2seq.engine.allocator import keep_freed_memory
+from obj2seq.engine.training.muon import Matrices
 from obj2seq.tasks import geometry
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
@@ -92,8 +95,14 @@ def processor(family):
     return getattr(transformers, f"{name}ImageProcessor")(size={"height": SIDE, "width": SIDE})
 
 
+def _muon(parameter):
+    """A step's gradient has to be copied into it."""
+    weights = parameter.detach().view(1, len(parameter), -1)
+    return Matrices(weights, torch.zeros_like(weights), torch.zeros_like(weights), factor=1, decay=0.05)
+
+
 def pretrain(family, folder, steps):
-    """Train a detector as its users would, with transformers' own loss."""
+    """Train a detector with transformers' own loss, and with Muon, which gets there sooner."""
     registry = Registry()
     table = open_dataset("scenes", registry).splits["train"]
     schema = resolve([registry.spec("detection")], [table], registry)
@@ -104,7 +113,8 @@ def pretrain(family, folder, steps):
     mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD] if prepares.do_normalize else [[0] * 3, [1] * 3])[
         ..., None, None
     ]
-    optimiser = torch.optim.AdamW(model.parameters(), 1.5e-3, fused=True)
+    matrices = {p: _muon(p) for p in model.parameters() if p.ndim > 1 and min(len(p), p[0].numel()) >= 16}
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p not in matrices], 6e-3, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 20, steps)
     for step in range(steps):
         batch = data.batch(range(step * BATCH, (step + 1) * BATCH), False)
@@ -115,29 +125,59 @@ def pretrain(family, folder, steps):
         model(normalise(batch.images, mean, std, torch.float32).contiguous(), labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
+        for parameter, muon in matrices.items():
+            if parameter.grad is not None:
+                muon.gradient.copy_(parameter.grad.reshape_as(muon.gradient))
+                muon.step(schedule.get_last_lr()[0], torch.tensor(True), torch.float32)
         schedule.step()
-        optimiser.zero_grad()
+        model.zero_grad()
     model.save_pretrained(folder)
     prepares.save_pretrained(folder)
+
+
+def difference(family, folder, data):
+    """The most that a score, or a side as a share of the image, differs from transformers' on 20 images."""
+    theirs, prepares = transformers.AutoModelForObjectDetection.from_pretrained(folder), processor(family)
+    ours, table, worst = obj2seq.load(folder, "cpu", "fp32"), open_dataset(data, Registry()).splits["val"], 0
+    for image in (read_image(table.paths[index]) for index in range(20)):
+        with torch.no_grad():
+            output = theirs(**prepares(image, return_tensors="pt"))
+        (wanted,) = prepares.post_process_object_detection(output, 0.05, [(SIDE, SIDE)])
+        found = ours.predict(image, threshold=0, top=300).objects
+        rows = (
+            torch.column_stack([score, box.clamp(0, SIDE) / SIDE, classes])
+            for score, box, classes in (
+                (wanted["scores"], wanted["boxes"], wanted["labels"]),
+                (found.score, found.box, found.classes),
+            )
+        )
+        worst = max([worst, *torch.cdist(*rows, p=torch.inf).amin(1).tolist()])
+    return worst
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--steps", type=int, default=750, help="of each detector's own training")
-    parser.add_argument("--epochs", type=int, default=2, help="of learning pose, and of nano")
+    parser.add_argument("--epochs", type=int, default=4, help="of learning pose, and of nano")
     parser.add_argument("--data", default="scenes", help="to learn pose on and to score")
     parser.add_argument("--only", nargs="+", choices=[*TINY, "nano"], default=[*TINY, "nano"])
     arguments = parser.parse_args()
 
-    lines = ["| Model | Box AP as imported | Box AP afterwards | Keypoint AP |", "|---|---|---|---|"]
+    keep_freed_memory()
+    lines = [
+        "| Model | Difference | Box AP as imported | Afterwards | Keypoint AP |",
+        "|---|--:|--:|--:|--:|",
+    ]
     for family in arguments.only:
-        model, before, settings = family, "", {"train.validation_share": 0}
+        model, before, settings = family, "|", {"train.validation_share": 0}
         if family in TINY:
             model = arguments.out / f"{family}-original"
             if not (model / "preprocessor_config.json").is_file():
-                pretrain(family, model, arguments.steps)
-            before = f"{obj2seq.evaluate(model, arguments.data, tasks='detection')['detection']['AP']:.1f}"
+                # A ViT from scratch needs more steps, and they are quicker.
+                pretrain(family, model, arguments.steps * (3 if "group_detr" in TINY[family] else 1))
+            imported = obj2seq.evaluate(model, arguments.data, tasks="detection")["detection"]["AP"]
+            before = f"{difference(family, model, arguments.data):.0e} | {imported:.1f}"
             nano = presets.read("nano")
             settings |= {
                 "augment": nano["augment"],

@@ -76,7 +76,7 @@ def read(
         "indicator": None,
         "decoder": {"layers": config.decoder_layers + 1, "queries": config.num_queries, "source": "points"},
         "scoring": {"kind": "sigmoid"},
-        "predictor": {"width": min(config.d_model, 128)},
+        "predictor": {"width": min(config.d_model, 128), "depth": 4},
     }
     schema = published.detection_schema(list(rows.values()), registry)
     network = Network(validate(Architecture, settings, str(folder / CONFIG)), schema)
