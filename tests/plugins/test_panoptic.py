@@ -43,6 +43,21 @@ def test_the_published_head_matches_transformers():
     torch.testing.assert_close(found, output.pred_masks, atol=1e-4, rtol=1e-4)
 
 
+def test_prediction_decodes_a_few_objects_at_a_time_with_the_same_result(monkeypatch):
+    torch.manual_seed(0)
+    head = Segment("segment", Segment.Options()).head(HeadSizes(16, 32, (8, 16)))
+    image, tokens = torch.tensor([0, 0, 1, 1, 1]), torch.randn(5, 1, 16)
+    frame = Frame(torch.rand(5, 4) * 9 + torch.tensor([0, 0, 20, 20]), torch.full((5, 2), 32.0), image)
+    levels, memory = [torch.randn(2, 8, 8, 8), torch.randn(2, 16, 4, 4)], [torch.randn(2, 32, 4, 4)]
+    view = View(frame, image, torch.randn(5, 32), None, levels, memory, (32, 32))
+    monkeypatch.setattr("obj2seq.plugins.panoptic.head._PIXELS_AT_ONCE", 2 * 32 * 32)
+    together, counts = head(tokens, view, None).value, []
+    head.output.register_forward_hook(lambda module, arguments, maps: counts.append(len(maps)))
+    with torch.no_grad():
+        torch.testing.assert_close(head(tokens, view, None).value, together)
+    assert counts == [2, 2, 1]
+
+
 def test_finishing_gives_each_pixel_one_owner_and_joins_stuff():
     rows = [  # class, score, box, probability
         (0, 0.9, [10, 10, 30, 30], 0.99),

@@ -1,6 +1,7 @@
 """DETR's mask head: each object's attention maps over the image, upsampled by an FPN-style decoder."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,8 @@ HEADS = 8
 _STAGES = 3
 _LEAST_CHANNELS = 16
 _PLACE_CHANNELS = 5
+_PIXELS_AT_ONCE = 2**26
+"""Each object has maps of the whole canvas, so prediction limits their number times its pixels."""
 
 
 def _block(inputs: int, outputs: int) -> nn.Sequential:
@@ -92,12 +95,21 @@ class AttentionMapHead(Head):
             maps = self.stages[number](self.guides[number](maps, tokens, view) if self.guides else maps)
         return self.output(maps).float()
 
+    def _read_maps(self, tokens: Tensor, view: View, grid: Tensor, rows: slice) -> Tensor:
+        frame = view.frame.map(lambda tensor: tensor[rows])
+        own = replace(view, frame=frame, image=view.image[rows], query=view.query[rows])
+        maps = self.maps(tokens[rows], own)
+        return F.grid_sample(maps, grid[rows], padding_mode="border", align_corners=False).flatten(1)
+
     def forward(self, tokens: Tensor, view: View, previous: Estimate | None) -> Estimate:
         region = self.region(view.frame)
         x, y = in_region(cell_centres(self.side, region.device), region).unbind(-1)
         grid = 2 * torch.stack([x / view.canvas[0], y / view.canvas[1]], -1)[:, None] - 1
-        maps = self.maps(tokens, view)
-        logits = F.grid_sample(maps, grid, padding_mode="border", align_corners=False).flatten(1)
+        parts = [slice(None)]
+        if not torch.is_grad_enabled() and not torch.compiler.is_exporting():
+            step = max(_PIXELS_AT_ONCE // (view.canvas[0] * view.canvas[1]), 1)
+            parts = [slice(start, start + step) for start in range(0, len(tokens), step)] or parts
+        logits = torch.cat([self._read_maps(tokens, view, grid, rows) for rows in parts])
         return Estimate(patches.over_box(region, logits.sigmoid()), extras=(logits,))
 
 
