@@ -5,6 +5,7 @@
 The set is generated: 118,000 images and 860,000 objects with polygons, three in ten of them people with
 keypoints in a second file. The images are one picture, written as that many files. Each run is a fresh
 process, timed from after its imports: reading, checking, choosing splits and resolving the default tasks.
+The first run starts with no file in the page cache, which would favour a set small enough to stay there.
 """
 
 import argparse
@@ -86,6 +87,14 @@ def generate(folder: Path, scale: float) -> None:
         _write_split(folder, split, round(images * scale), round(OBJECTS * images / IMAGES * scale))
 
 
+def put_out_of_memory(folder: Path) -> None:
+    os.sync()
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with Path(parent, name).open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def worker_memory(table, schema) -> list[int]:
     """The MB that a loader's worker holds alone after each tenth of an epoch, with no image kept."""
     import psutil
@@ -149,6 +158,7 @@ def main() -> None:
             command = [sys.executable, __file__, f"--scale={arguments.scale}", f"--folder={folder}", "--step"]
             if not folder.exists():
                 subprocess.run([*command, "generate"], check=True)
+            put_out_of_memory(folder)
             for run in ("first", "second"):
                 print(run, end=" ", flush=True)
                 step = ["measure", "--epoch"] if arguments.epoch and run == "second" else ["measure"]

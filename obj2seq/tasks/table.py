@@ -3,6 +3,7 @@
 Python objects would make every loader worker's memory grow, so all that scales with the data is an array.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -115,9 +116,9 @@ class Table:
         return range(self.starts[image], self.starts[image + 1])
 
     def annotation(self, row: int) -> Annotation:
-        width, height = self.sizes[np.searchsorted(self.starts, row, "right") - 1].tolist()
+        width, height = self.sizes[self.starts.searchsorted(row, "right") - 1].tolist()
         x0, y0, x1, y1 = self.box[row].tolist()
-        box = None if np.isnan(x0) else (x0, y0, x1, y1)
+        box = None if math.isnan(x0) else (x0, y0, x1, y1)
         return Annotation(self.categories[self.category[row]], (width, height), box, self.columns, row)
 
     def present(self, image: int) -> set[int]:

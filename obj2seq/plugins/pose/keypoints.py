@@ -1,5 +1,6 @@
 """The kind for named points."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -94,12 +95,13 @@ class Keypoints(Kind):
         if not raw:
             return None
         names = data_names(annotation.category)
-        if not any(name in self.index for name in names):
+        if self.index.keys().isdisjoint(names):
             names = self.skeleton(annotation.category.name).names
         value = given = as_points(raw, len(names))
-        labelled = (given[:, 2] > 0) & np.isfinite(given).all(1)
-        given[:, 2] = 1
-        given[~labelled] = 0
+        if not math.isfinite(given.sum()):
+            given[~np.isfinite(given).all(1)] = 0
+        given[given[:, 2] <= 0] = 0
+        np.sign(given[:, 2], out=given[:, 2])
         if names != self.names:
             value, rows = np.zeros(self.shape), [row for row, name in enumerate(names) if name in self.index]
             value[[self.index[names[row]] for row in rows]] = given[rows]
@@ -107,7 +109,7 @@ class Keypoints(Kind):
 
     def read(self, annotation: Annotation) -> Tensor | None:
         points = self.points(annotation)
-        return None if points is None else torch.from_numpy(points).float()
+        return None if points is None else torch.from_numpy(points.astype(np.float32))
 
     def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> Any:
         points = value.tolist()
