@@ -29,7 +29,6 @@ CHANGES = {
     "Size 384": {"input.size": 384, "input.max_size": 512},
     "DINOv2-S, frozen": {"model.backbone": _DINOV2 | {"frozen_stages": 4}},
     "The whole backbone frozen": {"model.backbone.frozen_stages": 5},
-    "The whole backbone trained": {"model.backbone.frozen_stages": 0},
     "AdamW at 1e-3, not Muon": {"train.optimiser": "adamw", "train.lr": 1e-3},
 }
 

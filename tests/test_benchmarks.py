@@ -2,6 +2,11 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
+
+from obj2seq.checkpoints import presets
+from obj2seq.engine import defaults
+from obj2seq.engine.recipe import Overrides, Recipe
 
 
 @pytest.fixture
@@ -21,3 +26,27 @@ def test_both_sides_of_the_scoring_row_give_the_same_figure(sides):
 def test_random_weights_do_not_spare_us_the_poses(sides):
     ours, _ = sides
     assert ours.predict("nano", ours.ALL, (96, 96), retain=3, top=5)() == "5 poses"
+
+
+def test_every_ablation_changes_the_default_recipe(sides):
+    small, census = presets.read("small"), defaults.Census(205, 480, 4 / 3, 0.07, 30, 25, 3)
+    recipes = [
+        defaults.complete(Overrides.of({name: changes}).over(small, "small"), census, torch.device("cpu"), 1)
+        for name, changes in import_module("recipe").CHANGES.items()
+    ]
+    assert len({recipe.model_dump_json() for recipe in recipes}) == len(recipes)
+
+
+def test_the_published_recipe_is_only_made_as_large_as_ours(sides, few_scenes):
+    published = import_module("published")
+    ours, paper = published.default_recipe(few_scenes, "small"), presets.read(published.PAPER)
+    sized = Recipe.model_validate(Overrides.of({"": published.published_settings(ours)}).over(paper, ""))
+    whole = Recipe.model_validate(paper)
+    assert (sized.model.backbone.name, sized.model.width) == (ours.model.backbone.name, ours.model.width)
+    assert max(sized.augment.sizes) == sized.input.size == ours.input.size
+    assert (sized.train, sized.model.encoder, sized.model.decoder, sized.model.predictor) == (
+        whole.train,
+        whole.model.encoder,
+        whole.model.decoder,
+        whole.model.predictor,
+    )

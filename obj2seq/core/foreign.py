@@ -19,6 +19,8 @@ from obj2seq.tasks.objects import Images
 _SHARED_HEADS = ("lw_detr", "rf_detr")
 """These have one pair of heads for all layers, outside their decoder."""
 FAMILIES = ("rt_detr", "rt_detr_v2", "d_fine", "deimv2", *_SHARED_HEADS)
+BACKBONE_MODULES = ("backbone", "conv_encoder")
+"""What the families call their backbones. DEIMv2 uses the second name."""
 
 _STAGE_CHANNELS = {
     "rt_detr_resnet": "hidden_sizes",

@@ -12,7 +12,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.criterion import Losses
 from obj2seq.core.detections import Detections, Detector, Features, Groups, Queries, Search
 from obj2seq.core.detector import TransformerDetector
-from obj2seq.core.foreign import ForeignDetector
+from obj2seq.core.foreign import BACKBONE_MODULES, ForeignDetector
 from obj2seq.core.indicator import Indicator
 from obj2seq.core.predictor import Chosen, NumberSequence, Part, build_predictor
 from obj2seq.core.scoring import scoring_for
@@ -23,7 +23,7 @@ from obj2seq.tasks.schema import Schema
 
 __all__ = ["Losses", "Network", "Prediction", "Request", "Role"]
 
-_BACKBONES = {"backbone", "conv_encoder"}  # DEIMv2 uses the second name.
+_BACKBONES = {"backbone", *BACKBONE_MODULES}
 _EMBEDDINGS = {"prompts", "patterns", "places", "embedding", "class_vectors"}
 
 

@@ -67,7 +67,8 @@ def test_an_export_replaces_only_an_earlier_export(exported, untrained, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("preset", "tasks"), [("paper-r50", ["detection"]), ("detr-r50", ["detection"]), ("nano", ["multilabel"])]
+    ("preset", "tasks"),
+    [("paper-r50", ["detection"]), ("detr-r50", ["detection", "pose"]), ("nano", ["multilabel"])],
 )
 def test_other_architectures_export(preset, tasks, random_checkpoint, tmp_path):
     exported = obj2seq.export(
