@@ -159,7 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--steps", type=int, default=750, help="of each detector's own training")
-    parser.add_argument("--epochs", type=int, default=4, help="of learning pose, and of nano")
+    parser.add_argument("--epochs", type=int, default=8, help="of learning pose")
     parser.add_argument("--data", default="scenes", help="to learn pose on and to score")
     parser.add_argument("--only", nargs="+", choices=[*TINY, "nano"], default=[*TINY, "nano"])
     arguments = parser.parse_args()
@@ -184,9 +184,9 @@ def main():
                 "train.lr": nano["train"]["lr"],
                 "train.batch_size": BATCH,
             }
-        after = obj2seq.train(
-            arguments.data, arguments.out / family, model, epochs=arguments.epochs, settings=settings
-        )
+        # Half of them take nano as long: it trains all its weights, and on the images without a figure too.
+        epochs = arguments.epochs if family in TINY else max(arguments.epochs // 2, 1)
+        after = obj2seq.train(arguments.data, arguments.out / family, model, epochs=epochs, settings=settings)
         lines.append(f"| {family} | {before} | {after['detection']['AP']:.1f} | {after['pose']['AP']:.1f} |")
     print("\n".join(lines))
 
