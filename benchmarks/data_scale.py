@@ -121,7 +121,7 @@ def measure(folder: Path, epoch: bool = False) -> dict[str, object]:
     from obj2seq.tasks.resolve import resolve
 
     registry = Registry()
-    started, processor = time.perf_counter(), time.process_time()
+    started, processor, kernel = time.perf_counter(), time.process_time(), os.times().system
     train, val, _ = training_splits(open_dataset(folder, registry))
     opened = time.perf_counter()
     schema = resolve([registry.spec(name) for name in ("detection", "multilabel", "pose")], [train], registry)
@@ -132,6 +132,7 @@ def measure(folder: Path, epoch: bool = False) -> dict[str, object]:
         "seconds": round(time.perf_counter() - started, 2),
         "seconds to open": round(opened - started, 2),
         "processor seconds": round(time.process_time() - processor, 2),
+        "of those, in the kernel": round(os.times().system - kernel, 2),
         "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
     return figures | ({"worker MB": worker_memory(train, schema)} if epoch else {})

@@ -3,6 +3,7 @@ import time
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from obj2seq.data import cache, check, dataset
 from obj2seq.data.check import check_labels, describe
@@ -119,3 +120,17 @@ def test_labels_are_checked_again_only_once_they_change(tmp_path, registry, read
         table = opened(write(tmp_path / "a.json", content).parent, registry).splits["train"]
         assert check_labels(table, resolve([registry.spec("pose")], [table], registry)) == []
         assert len(checked) == times
+
+
+@pytest.mark.parametrize("slow_file", [0, 60])
+def test_headers_come_in_order_from_slow_and_fast_disks(tmp_path, monkeypatch, slow_file):
+    monkeypatch.setattr(headers, "_SLOW_FILE", slow_file)
+    paths = [str(tmp_path / f"{width}.png") for width in range(1, 21)]
+    for width, path in enumerate(paths, 1):
+        Image.new("L", (width, 3)).save(path)
+    (tmp_path / "empty.png").touch()
+    *found, empty, missing = headers.read_headers(
+        [*paths, str(tmp_path / "empty.png"), str(tmp_path / "no.png")]
+    )
+    assert [header.width for header in found] == list(range(1, 21))
+    assert "not an image" in empty and missing == "no such file."

@@ -1,9 +1,12 @@
 """Looking at the headers of many images, and only once at those that do not change."""
 
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 
 from obj2seq.data import cache
@@ -14,8 +17,9 @@ MOST_WHOLE, MOST_WHOLE_BYTES = 2500, 256 * 2**20
 
 _CHUNK = 256
 _THREADS = 8
-_SLOW_DISK = 2
-"""Threads help only where waiting makes the wall clock run this much faster than the processor's."""
+_SLOW_FILE = 1e-3
+"""Seconds. Threads help where a file takes longer, as on a network; on a fast disk they double the time."""
+_PAGE = 4096
 
 
 def _header_or_reason(path: str, whole: bool) -> Header | str:
@@ -28,17 +32,27 @@ def _header_or_reason(path: str, whole: bool) -> Header | str:
         return error.reason
 
 
+def _fetch_ends(paths: Sequence[str]) -> None:
+    """Have the disk read each file's first and last page together, rather than one after another."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError, ValueError), FileIO(path) as file:
+            for start in {0, max(file.seek(0, os.SEEK_END) - 1, 0) // _PAGE * _PAGE}:
+                os.posix_fadvise(file.fileno(), start, _PAGE, os.POSIX_FADV_WILLNEED)
+
+
 def _read_all(paths: Sequence[str]) -> list[Header | str]:
     whole = len(paths) <= MOST_WHOLE and sum(cache.stamp(path)[2] for path in paths) <= MOST_WHOLE_BYTES
     read = partial(_header_or_reason, whole=whole)
     found: list[Header | str] = []
     for start in range(0, len(paths), _CHUNK):
-        wall, processor = time.perf_counter(), time.process_time()
+        began, rest = time.perf_counter(), paths[start + _THREADS : start + _CHUNK]
         found += map(read, paths[start : start + _THREADS])
-        waiting = time.perf_counter() - wall > _SLOW_DISK * (time.process_time() - processor)
-        if rest := paths[start + _THREADS : start + _CHUNK]:
+        if time.perf_counter() - began > _THREADS * _SLOW_FILE:
             with ThreadPoolExecutor(_THREADS) as pool:
-                found += (pool.map if waiting else map)(read, rest)
+                found += pool.map(read, rest)
+        else:
+            _fetch_ends(rest)
+            found += map(read, rest)
     return found
 
 
