@@ -4,10 +4,9 @@ import math
 import re
 import unicodedata
 from array import array
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +52,7 @@ class Entry:
     size: tuple[float, float] | None = None
     listed: bool = True
     tags: list[int] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)
+    rows: "array[int]" = field(default_factory=lambda: array("q"))
 
 
 def class_name(name: object) -> str:
@@ -73,7 +72,7 @@ class TableBuilder:
         self._origins: list[Origin] = []
         self._numbers: list[object] = []
         self._category, self._box, self._area, self._crowd = array("i"), array("d"), array("d"), array("b")
-        self._columns: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+        self._columns: dict[str, list[bytes]] = {}  # by row, up to the last row that has a value
 
     def category(self, name: object, id: int | str, extra: dict[str, Any] | None = None) -> int:
         """A class's position. Classes of one name are one class."""
@@ -169,7 +168,7 @@ class TableBuilder:
     def extend(self, row: int, fields: dict[str, Any]) -> None:
         """Give an object the fields that it lacks."""
         for key in fields.keys() & self._columns.keys():
-            if row in self._columns[key]:
+            if row < len(self._columns[key]) and self._columns[key][row]:
                 del fields[key]
         self._normalise(fields, self._category[row])
         self._store(row, fields)
@@ -188,7 +187,9 @@ class TableBuilder:
             if value is not None:
                 if key not in self._columns and len(self._columns) == MAX_KEYS:
                     raise ValueError(f"`{key}` is past the limit of {MAX_KEYS} different keys and attributes")
-                self._columns[key][row] = _encode(value)
+                column = self._columns.setdefault(key, [])
+                column += [b""] * (row + 1 - len(column))
+                column[row] = _encode(value)
 
     def _note(self, kind: str, rows: NDArray[np.int64], message: str) -> None:
         for row in rows.tolist():
@@ -235,11 +236,11 @@ class TableBuilder:
         rows = np.fromiter(chain.from_iterable(image.rows for image in images), np.int64)
         owners = np.repeat(np.arange(len(images)), np.array(counts, np.int64))
         kept, box, area = self._clean(rows, sizes[owners])
-        order = rows[kept].tolist()
         columns = {}
         for key in sorted(self._columns):
             column = self._columns.pop(key)
-            columns[key] = Column.of_encoded([column.get(row, b"") for row in order])
+            cells = np.fromiter(chain(column, repeat(b"")), object, len(self._numbers))
+            columns[key] = Column.of_encoded(cells[rows[kept]].tolist())
         return Table(
             categories=self.categories,
             paths=Column.of(paths),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,9 @@ class _FileReader:
         self.categories: dict[int | str, int] = {}
         self.parents: dict[int | str, dict[str, Any]] = {}
         self.images: dict[int | str, Entry | None] = {}
-        self.labelled_as: dict[str | None, int | str] = {}  # the id under which an image file has objects
+        # Of image files that are listed under several ids, the id under which each has objects.
+        self.repeated: set[int | str] = set()
+        self.labelled_as: dict[str | None, int | str] = {}
         # Of images that an earlier file described, the objects that no annotation here has matched yet.
         self.unmatched: dict[int | str, list[int]] = {}
 
@@ -120,6 +123,8 @@ class _FileReader:
         self._join(entries)
         found = self.table.add_images(list(entries.values()))
         self.images |= zip(entries, found, strict=True)
+        listings = Counter(entry.path for entry in entries.values())
+        self.repeated = {id for id, entry in entries.items() if listings[entry.path] > 1}
 
     def _join(self, entries: dict[int | str, Entry]) -> None:
         """Prepare for the images that an earlier file of the split has described."""
@@ -173,7 +178,8 @@ class _FileReader:
             self._add_category(category_id, self.parents[category_id])
         if (image := self.images[image_id]) is None:
             return
-        if (other := self.labelled_as.setdefault(image.path, image_id)) != image_id:
+        other = self.labelled_as.setdefault(image.path, image_id) if image_id in self.repeated else image_id
+        if other != image_id:
             raise ValueError(f"its image {image_id} and the image {other} are both the file {image.path}")
         category, box = self.categories[category_id], _box(fields.pop("bbox", None))
         area, crowd = _number(fields.pop("area", None)), shapes.flag(fields.pop("iscrowd", None), "`iscrowd`")
