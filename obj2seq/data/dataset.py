@@ -226,7 +226,11 @@ def evaluation_split(
     `val` is what training validates on or, where the data is a lone validation or test split, all of it,
     unless the fingerprints `trained_on` show that the model has learned from it.
     """
-    if split == "val" and (lone := _lone(dataset)) and lone != "train":
+    lone = _lone(dataset) if split == "val" else None
+    if lone and trained_on and fingerprint(_table(dataset, lone)) in trained_on:
+        seen = "The model was trained on every one of these images, so this says nothing about new ones."
+        return dataset.splits[lone], seen
+    if lone and lone != "train":
         if trained_on and len(dataset.splits[lone]) > 1:
             rest, held_out, _ = training_splits(dataset)
             if held_out is not None and fingerprint(rest) in trained_on:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from obj2seq.data.check import check_labels, describe
-from obj2seq.data.dataset import evaluation_split, open_dataset, summarise, training_splits
+from obj2seq.data.dataset import evaluation_split, fingerprint, open_dataset, summarise, training_splits
 from obj2seq.data.readers import builder, headers, report
 from obj2seq.engine.check import check
 from obj2seq.engine.evaluate import score
@@ -154,6 +154,12 @@ def test_training_never_sees_a_validation_image(tmp_path, registry, val, sizes):
 def test_a_lone_validation_split_is_scored_whole(tmp_path, registry):
     table, note = evaluation_split(open_dataset(write_coco(tmp_path / "val"), registry))
     assert listing(table) == OBJECTS and "the only split" in note
+
+
+def test_a_set_that_was_trained_on_whole_claims_no_images_as_set_aside(tmp_path, registry):
+    dataset = open_dataset(write_coco(tmp_path), registry)
+    table, note = evaluation_split(dataset, trained_on=[fingerprint(dataset.splits["train"])])
+    assert listing(table) == OBJECTS and "trained on every one" in note
 
 
 def test_two_formats_in_a_folder_need_a_choice(tmp_path, registry):
