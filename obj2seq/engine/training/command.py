@@ -49,7 +49,7 @@ def _identity(
     is_local = model not in presets.names() and not is_hub_id(path)
     return {
         "model": str(path.resolve()) if is_local else model,
-        "data": list(map(fingerprint, sources.train)),
+        "data": sources.fingerprints,
         "weights of the data": sources.weights,
         "validation data": list(map(fingerprint, sources.val)),
         "seed": seed,

@@ -11,7 +11,7 @@ from obj2seq.checkpoints import locate, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint, Config
 from obj2seq.core.network import Network
 from obj2seq.data.check import check_labels, open_problems
-from obj2seq.data.dataset import fingerprint, refuse_fatal, summarise
+from obj2seq.data.dataset import refuse_fatal, summarise
 from obj2seq.engine import defaults
 from obj2seq.engine.recipe import Overrides, Recipe, nest
 from obj2seq.engine.training.learner import NETWORK, seed_torch
@@ -121,7 +121,7 @@ def make_plan(
     else:
         network = Network(recipe.model, schema, pretrained=True)
         prompts.initialise(network)
-    trained_on = dict.fromkeys([*(base.trained_on if base else ()), *map(fingerprint, sources.train)])
+    trained_on = dict.fromkeys([*(base.trained_on if base else ()), *sources.fingerprints])
     plan = Plan(
         recipe=recipe.model_copy(update={"model": network.architecture}),
         checkpoint=Config.of(Checkpoint(network, recipe.input, preset, trained_on=list(trained_on))),

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from obj2seq.data.dataset import evaluation_split, open_dataset, training_splits
+from obj2seq.data.dataset import evaluation_split, fingerprint, open_dataset, training_splits
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
@@ -21,6 +22,11 @@ class Sources:
     weights: list[float]
     val: list[Table]
     datasets: list[Dataset]  # as they were read, with their problems
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """Of the training tables. Each takes a pass over all its labels."""
+        return list(map(fingerprint, self.train))
 
 
 def split_weight(typed: str | Path) -> tuple[str | Path, float]:
