@@ -14,8 +14,9 @@ import numpy as np
 import peers
 import torch
 
-from obj2seq.data.dataset import evaluation_split, open_dataset, training_splits
+from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
+from obj2seq.data.splits import evaluation_split, training_splits
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.device import choose_precision
 from obj2seq.tasks import geometry

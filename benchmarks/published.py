@@ -14,7 +14,8 @@ import torch
 
 import obj2seq
 from obj2seq.checkpoints import presets
-from obj2seq.data.dataset import open_dataset, training_splits
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.splits import training_splits
 from obj2seq.engine import defaults
 from obj2seq.engine.recipe import Recipe
 from obj2seq.tasks.registry import Registry

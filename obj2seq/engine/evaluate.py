@@ -7,8 +7,9 @@ from pathlib import Path
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import Scores
 from obj2seq.data.check import check_labels
-from obj2seq.data.dataset import evaluation_split, open_dataset, refuse_fatal
+from obj2seq.data.dataset import open_dataset, refuse_fatal
 from obj2seq.data.images import read_image
+from obj2seq.data.splits import evaluation_split
 from obj2seq.engine import records as files
 from obj2seq.engine.defaults import TASKS
 from obj2seq.engine.model import Model, results_of

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from obj2seq.data.check import check_labels, describe
-from obj2seq.data.dataset import evaluation_split, fingerprint, open_dataset, summarise, training_splits
+from obj2seq.data.dataset import open_dataset, summarise
 from obj2seq.data.readers import builder, headers, report
+from obj2seq.data.splits import evaluation_split, fingerprint, training_splits
 from obj2seq.engine.check import check
 from obj2seq.engine.evaluate import score
 from obj2seq.tasks import Dataset, hookimpl

@@ -10,8 +10,8 @@ from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Scores, blank_network, load_weights
 from obj2seq.checkpoints.locate import is_hub_id
 from obj2seq.core.network import Network
-from obj2seq.data.dataset import fingerprint
 from obj2seq.data.loader import TrainingData
+from obj2seq.data.splits import fingerprint
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.options import split_names
 from obj2seq.engine.recipe import ADJUSTABLE, Overrides, parse_settings, read_run_file

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from obj2seq.data.dataset import evaluation_split, fingerprint, open_dataset, training_splits
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.splits import evaluation_split, fingerprint, training_splits
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry

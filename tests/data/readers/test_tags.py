@@ -1,7 +1,8 @@
 import pytest
 
 from obj2seq.data.check import describe
-from obj2seq.data.dataset import open_dataset, training_splits
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.splits import training_splits
 from obj2seq.tasks.errors import UserError
 from tests.data.written import clean, images, write, write_voc
 
