@@ -1,4 +1,4 @@
-"""Training batches. Sample i depends only on the seed, i and whether the run is near its end."""
+"""Training batches. Sample i depends only on the seed, i, whether turns are on, and whether it is late."""
 
 import itertools
 import logging
@@ -67,11 +67,8 @@ class TrainingData:
         self._stream = Stream([len(images) for images in self._images], weights, seed)
         self._labelled = [np.isin(schema.names, [c.name for c in table.categories]) for table in tables]
         width, height = np.quantile(sizes, 0.5, axis=0, method="higher").tolist()
-        self._style: Style = (
-            PaperStyle(augment, schema, resize)
-            if augment.style == "paper"
-            else MosaicStyle(augment, schema, resize, (width, height))
-        )
+        self._resize, self._typical = resize, (width, height)
+        self._style = self._new_style()
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
         self._bytes = 4 * int(np.prod([self._kept_size((w, h)) for w, h in distinct.tolist()], 1) @ counts)
         self._cache: dict[tuple[int, int], Source] = {}
@@ -80,6 +77,22 @@ class TrainingData:
 
     def __len__(self) -> int:
         return len(self._stream)
+
+    def _new_style(self) -> Style:
+        if self._augment.style == "paper":
+            return PaperStyle(self._augment, self._schema, self._resize)
+        return MosaicStyle(self._augment, self._schema, self._resize, self._typical)
+
+    @property
+    def awaits_turns(self) -> bool:
+        """Whether images stay upright only until `allow_turns`."""
+        augment = self._augment
+        return augment.turn == "auto" and augment.style == "mosaic" and "turn" in self._schema.changes
+
+    def allow_turns(self) -> None:
+        """Workers that are running keep their own copy, and go on as before."""
+        self._augment = self._augment.model_copy(update={"turn": True})
+        self._style = self._new_style()
 
     def share_cache(self, readers: int) -> None:
         """Say how many processes will read samples. A set too large for each to keep is not kept at all."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ TASKS = ("detection", "multilabel", "pose")
 
 _CPU_SIZES = (256, 384)
 _OBJECT_SIDE = 16  # pixels that a small object should span
+# Also within a word, as in "turnleft". A needless match costs little, and a missed one spoils two classes.
+_SIDE = re.compile("left|(?<!b)(?<!up)right", re.IGNORECASE)
 SPARE = 1.25  # room for images more crowded than any in the data
 
 
@@ -33,6 +36,7 @@ class Census:
     most_objects: int  # in one image
     most_of_a_class: int  # in one image
     most_classes: int  # in one image
+    sided: list[str]  # the classes with "left" or "right" in their names, which a mirror would make false
 
     @classmethod
     def of(cls, tables: Sequence[Table], schema: Schema) -> "Census":
@@ -57,6 +61,7 @@ class Census:
             objects,
             of_a_class,
             classes,
+            [name for name in schema.names if _SIDE.search(name)],
         )
 
 
@@ -115,6 +120,7 @@ def complete(given: dict[str, Any], census: Census, device: torch.device, proces
         for key, (usual, needed, _) in capacity(census, draft).items()
     }
     derived["train.batch_size"] = _round_up(_batch_size(census, device), processes)
+    derived["augment.flip"] = not census.sided
     if device.type == "cpu":
         derived |= _cpu_augmentation(draft.input.size or census.short_side)
     recipe = Recipe.model_validate(merge(nest(derived), given))

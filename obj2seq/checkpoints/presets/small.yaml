@@ -3,6 +3,7 @@ model:
   backbone: {name: resnet18.tv_in1k, frozen_stages: 2}
   indicator: {threshold: 0.01}
 input: {multiple: 32}
+augment: {turn: auto}
 train:
   optimiser: muon
   lr: 0.003

@@ -82,7 +82,7 @@ class MosaicStyle:
         return Layout(self._canvas, tiles, colours)
 
     def _turns(self, random: Random) -> int:
-        return random.randrange(4) if self._augment.turn and "turn" in self._changes else 0
+        return random.randrange(4) if self._augment.turn is True and "turn" in self._changes else 0
 
     def _orient(self, picture: Picture, turns: int, random: Random) -> Picture:
         if self._augment.flip and "flip" in self._changes and random.random() < 0.5:

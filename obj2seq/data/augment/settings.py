@@ -30,8 +30,8 @@ class Augment(Settings):
     """Style mosaic: the canvas's sides as a share of the size at inference. Less trains on crops, sooner."""
     translate: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """Style mosaic: the greatest extra shift, as a share of the canvas."""
-    turn: bool = False
-    """Style mosaic: turn by random quarter turns, for images that have no up."""
+    turn: bool | Literal["auto"] = False
+    """Style mosaic: turn by random quarter turns. `auto`: once a trial shows that the images have no up."""
     colour: Share = 0.4
     """Style mosaic: how much brightness, contrast, saturation and white balance vary."""
     mosaic: Share = 0.5

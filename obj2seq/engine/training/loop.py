@@ -20,6 +20,7 @@ from obj2seq.engine.training.learner import Learner, Outcome
 from obj2seq.engine.training.plan import Plan
 from obj2seq.engine.training.schedule import Progress, Schedule, learning_rate
 from obj2seq.engine.training.trackers import track, tracking
+from obj2seq.engine.training.turns import turns_keep_labels
 from obj2seq.engine.training.validation import Validation, Validator
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
@@ -86,6 +87,15 @@ class Loop:
             schedule.validation_cost = processes.from_main(
                 lambda: self.validator.estimate_seconds(self._checkpoint())
             )
+        if progress.turns:
+            self.data.allow_turns()
+        while progress.share < 1:
+            self._take_steps()
+        self._save()
+
+    def _take_steps(self) -> None:
+        """To the end, or until the samples change: those that were prepared ahead are then dropped."""
+        processes, progress, schedule, settings = self.processes, self.progress, self.schedule, self.settings
         steps = batches(
             self.data,
             settings.batch_size,
@@ -101,13 +111,25 @@ class Loop:
         with closing(cast(Generator[list[Batch], None, None], steps)):  # which ends the loader's workers
             for micro_batches in steps:
                 self._step(micro_batches)
-                if progress.share >= 1:
+                if progress.share >= 1 or self._turns_begin():
                     break
                 if schedule.validation_is_due(progress):
                     self._validate()
                 elif schedule.save_is_due(progress):
                     self._save()
-        self._save()
+
+    def _turns_begin(self) -> bool:
+        if not (self.data.awaits_turns and self.schedule.trial_is_due(self.progress)):
+            return False
+        processes = self.processes
+        self.progress.turns = processes.from_main(
+            lambda: turns_keep_labels(self.learner.averaged(), self.data, processes.device, processes.dtype)
+        )
+        self._agree()
+        if self.progress.turns:
+            self.data.allow_turns()
+            self.display.note("Objects are found as well in turned images, so those are now trained on too.")
+        return self.progress.turns
 
     def _step(self, micro_batches: list[Batch]) -> None:
         progress, before = self.progress, self.progress.seconds

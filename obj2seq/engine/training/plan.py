@@ -14,6 +14,7 @@ from obj2seq.data.check import check_labels, open_problems
 from obj2seq.data.dataset import refuse_fatal, summarise
 from obj2seq.engine import defaults
 from obj2seq.engine.recipe import Overrides, Recipe, nest
+from obj2seq.engine.terminal import some
 from obj2seq.engine.training.learner import NETWORK, seed_torch
 from obj2seq.engine.training.processes import Processes
 from obj2seq.engine.training.sources import Sources
@@ -109,6 +110,8 @@ def make_plan(
     learned_queries = base is not None and recipe.model.decoder.source != "proposals"
     fixed = {*overrides.values, *(["model.decoder.queries"] if learned_queries else [])}
     recipe = _with_room(recipe, census, fixed, note)
+    if census.sided and "augment.flip" not in overrides.values:
+        note(f"Images are not mirrored, since classes name a side: {some(census.sided)}. See augment.flip.")
     if base:
         network = transfer.extend(base.network, schema, recipe.model, recipe.train.freeze)
         if "augment.at_least" not in overrides.values:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from obj2seq.engine.recipe import Training
 
 _SAVING_SHARE = 0.02
+_TRIAL_EPOCHS, _TRIAL_STEPS = 4, 200  # The network has learned by then, but not yet by heart.
 _ENDING_SECONDS = 4.0  # for the report, and for a validation that takes longer than expected
 
 
@@ -19,6 +20,7 @@ class Progress:
     seconds: float = 0.0  # over all of its sittings
     validating: float = 0.0  # the seconds of those that validation took
     loss_scale: float | None = None  # under fp16
+    turns: bool = False  # whether their trial was passed
 
 
 def learning_rate(settings: Training, share: float) -> float:
@@ -77,6 +79,11 @@ class Schedule:
         cost, allowed = self.validation_cost + 2 * self.saving_cost, self.settings.validation_share
         affordable = progress.validating + cost < allowed * (progress.seconds + cost)
         return self.ends_epoch(progress.step) and affordable and self.seconds_left(progress) > 3 * cost
+
+    def trial_is_due(self, progress: Progress) -> bool:
+        """That of turns, which pay only where images come many times more. A slow learner gets three."""
+        first = max(math.ceil(_TRIAL_EPOCHS * self.samples / self.settings.batch_size), _TRIAL_STEPS)
+        return progress.step in (first, 2 * first, 4 * first) and progress.share < 0.5
 
     def save_is_due(self, progress: Progress) -> bool:
         unsaved = progress.seconds - self.saved_at
