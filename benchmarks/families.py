@@ -21,7 +21,7 @@ from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
 from obj2seq.data.loader import TrainingData
 from obj2seq.engine.allocator import keep_freed_memory
-from obj2seq.engine.training.muon import Matrices
+from obj2seq.engine.training.muon import Matrices, as_matrix
 from obj2seq.tasks import geometry
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
@@ -113,7 +113,7 @@ def pretrain(family, folder, steps):
     mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD] if prepares.do_normalize else [[0] * 3, [1] * 3])[
         ..., None, None
     ]
-    matrices = {p: _muon(p) for p in model.parameters() if p.ndim > 1 and min(len(p), p[0].numel()) >= 16}
+    matrices = {p: _muon(p) for p in model.parameters() if as_matrix(p)}
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p not in matrices], 6e-3, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 20, steps)
     for step in range(steps):

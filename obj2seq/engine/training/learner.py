@@ -13,12 +13,10 @@ from torch import Tensor
 from obj2seq.core.network import Network
 from obj2seq.engine.recipe import Training
 from obj2seq.engine.training.block import Block
-from obj2seq.engine.training.muon import Matrices
+from obj2seq.engine.training.muon import Matrices, as_matrix
 from obj2seq.engine.training.processes import Processes
 from obj2seq.engine.training.sync_norm import learns_statistics, synchronise_norms
 from obj2seq.tasks.objects import Batch
-
-_LEAST_RANK = 16  # Thinner matrices are read-outs, which AdamW suits better.
 
 NETWORK = "network."
 """In the state, what the names of the network's own tensors start with."""
@@ -58,13 +56,12 @@ def _rules(network: Network, settings: Training, inherited: Collection[str]) -> 
     factors = {"backbone": settings.backbone_lr_factor, "sampling": settings.sampling_lr_factor, "normal": 1}
     rules = {}
     for name, role in network.parameter_roles().items():
-        parameter = network.get_parameter(name)
-        matrix = (len(parameter), parameter[0].numel()) if role.decay else (0, 0)
         pretrained = name in inherited or (
             role.speed == "backbone" and network.architecture.backbone.pretrained
         )
+        muon = settings.optimiser == "muon" and role.decay and not pretrained
         rules[name] = _Rule(
-            matrix if settings.optimiser == "muon" and min(matrix) >= _LEAST_RANK and not pretrained else (),
+            as_matrix(network.get_parameter(name)) if muon else (),
             factors[role.speed] * (settings.inherited_lr_factor if name in inherited else 1),
             settings.weight_decay * role.decay,
         )

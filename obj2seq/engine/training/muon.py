@@ -13,6 +13,13 @@ _MOMENTUM = 0.9
 _ITERATIONS = 5
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _ADAM_RMS = 0.2  # the typical size of AdamW's update, so that both take one learning rate (Liu et al., 2025)
+_LEAST_RANK = 16  # Thinner matrices are read-outs, which AdamW suits better.
+
+
+def as_matrix(parameter: Tensor) -> tuple[int, ...]:
+    """The rows and columns as which Muon updates a parameter; empty for one that it does not suit."""
+    matrix = (len(parameter), parameter[0].numel()) if parameter.ndim > 1 else ()
+    return matrix if min(matrix, default=0) >= _LEAST_RANK else ()
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
