@@ -10,7 +10,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.detections import Detections
 from obj2seq.core.indicator import asymmetric_loss
 from obj2seq.core.matcher import Matches, match
-from obj2seq.core.predictor import Chosen, Part
+from obj2seq.core.predictor import Chosen, Part, rehearsal
 from obj2seq.core.proposals import proposal_losses
 from obj2seq.core.scoring import Positives, Scoring, scoring_for
 from obj2seq.tasks import geometry
@@ -139,7 +139,7 @@ class _Criterion:
                     )
         return distances
 
-    @torch.no_grad()
+    @rehearsal()
     def costs(self) -> Tensor:
         """Each object's cost for each query of its group, [N, L, Q]."""
         weight = self.schema.weights[self.scoring.term].cost / self.objects.clamp(min=1)

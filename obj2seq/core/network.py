@@ -14,7 +14,7 @@ from obj2seq.core.detections import Detections, Detector, Features, Groups, Quer
 from obj2seq.core.detector import TransformerDetector
 from obj2seq.core.foreign import BACKBONE_MODULES, ForeignDetector
 from obj2seq.core.indicator import Indicator
-from obj2seq.core.predictor import Chosen, NumberSequence, Part, build_predictor
+from obj2seq.core.predictor import Chosen, NumberSequence, Part, build_predictor, rehearsal
 from obj2seq.core.scoring import scoring_for
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
@@ -112,7 +112,7 @@ class Network(nn.Module):
         if (logits := part.score(chosen, features)) is not None:
             queries = replace(queries, logits=logits.unflatten(0, shape))
         if needs_box:
-            with torch.no_grad():
+            with rehearsal():
                 box = part(chosen, features, {BOX: None})[BOX].passes[-1].value
             queries = replace(
                 queries, box=geometry.to_unit(box, features.images.sizes[image]).unflatten(0, shape)

@@ -4,13 +4,13 @@ from torch import nn
 
 from obj2seq.core.config import Architecture
 from obj2seq.core.detections import Detector
-from obj2seq.core.predictor.part import Chosen, Decoded, Part
+from obj2seq.core.predictor.part import Chosen, Decoded, Part, rehearsal
 from obj2seq.core.predictor.serial import FieldMLPs, NumberSequence
 from obj2seq.core.predictor.steps import FieldSteps
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.schema import Schema
 
-__all__ = ["Chosen", "Decoded", "NumberSequence", "Part", "build_predictor"]
+__all__ = ["Chosen", "Decoded", "NumberSequence", "Part", "build_predictor", "rehearsal"]
 
 
 def build_predictor(architecture: Architecture, schema: Schema, detector: Detector) -> nn.ModuleDict:

@@ -1,5 +1,7 @@
 """What all parts of the sequence predictor share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -57,6 +59,15 @@ class Decoded:
 
     def for_all(self, count: int) -> Estimate:
         return self.passes[-1].map(lambda tensor: spread(tensor, self.rows, count))
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """For a pass without gradients through layers that are trained later in the same step."""
+    with torch.no_grad():
+        yield
+    # Older torch would reuse the casts of this pass, and so lose the weights' gradients (pytorch#65766).
+    torch.clear_autocast_cache()
 
 
 class Part(nn.Module):
