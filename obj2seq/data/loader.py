@@ -58,7 +58,7 @@ class TrainingData:
         augment: Augment,
         seed: int,
     ) -> None:
-        self._tables, self._schema, self._augment, self._seed = tables, schema, augment, seed
+        self.tables, self._schema, self._augment, self._seed = tables, schema, augment, seed
         self._images = [usable_images(table, schema, augment.at_least) for table in tables]
         sizes = np.concatenate([t.sizes[images] for t, images in zip(tables, self._images, strict=True)])
         if not len(sizes):
@@ -86,8 +86,9 @@ class TrainingData:
     @property
     def awaits_turns(self) -> bool:
         """Whether images stay upright only until `allow_turns`."""
-        augment = self._augment
-        return augment.turn == "auto" and augment.style == "mosaic" and "turn" in self._schema.changes
+        kinds = [field.kind for field in self._schema.fields.values()]
+        sure = all("turn" in kind.survives - kind.presumes for kind in kinds)
+        return self._augment.turn == "auto" and self._augment.style == "mosaic" and sure
 
     def allow_turns(self) -> None:
         """Workers that are running keep their own copy, and go on as before."""
@@ -118,7 +119,7 @@ class TrainingData:
     def _read(self, position: int, number: int) -> Source:
         if source := self._cache.get((position, number)):
             return source
-        table, image = self._tables[position], int(self._images[position][number])
+        table, image = self.tables[position], int(self._images[position][number])
         path, (width, height) = table.paths[image], table.sizes[image].tolist()
         kept = self._kept_size((width, height))
         picture = Picture.of(read_image(path, at_least=kept), (width, height)).resized(kept)

@@ -21,7 +21,7 @@ TASKS = ("detection", "multilabel", "pose")
 _CPU_SIZES = (256, 384)
 _OBJECT_SIDE = 16  # pixels that a small object should span
 # Also within a word, as in "turnleft". A needless match costs little, and a missed one spoils two classes.
-_SIDE = re.compile("left|(?<!b)(?<!up)right", re.IGNORECASE)
+_SIDE = re.compile("(?i:left|(?<!b)(?<!up)right)|Right")
 SPARE = 1.25  # room for images more crowded than any in the data
 
 

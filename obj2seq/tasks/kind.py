@@ -76,6 +76,8 @@ class Kind:
     """How many logits a token emits."""
     survives: frozenset[Change] = frozenset()
     """The changes under which `transform` keeps the label true. Augmentation makes no others."""
+    presumes: frozenset[Change] = frozenset()
+    """Those of them that only usually do, depending on how the data was labelled. `auto` never makes them."""
     metric: ClassVar[str | None] = None
     """The metric of a task that has such a field and names none."""
 

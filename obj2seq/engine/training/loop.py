@@ -13,6 +13,7 @@ from torch import Tensor
 from obj2seq.checkpoints.format import Checkpoint, Scores
 from obj2seq.data.loader import TrainingData, batches
 from obj2seq.engine import defaults
+from obj2seq.engine.model import Model
 from obj2seq.engine.training.display import Display, headlines
 from obj2seq.engine.training.folder import REPORT, RunFolder
 from obj2seq.engine.training.guards import MAX_STREAK, Interruption, deferred_signals, memory_advice, suspects
@@ -20,7 +21,7 @@ from obj2seq.engine.training.learner import Learner, Outcome
 from obj2seq.engine.training.plan import Plan
 from obj2seq.engine.training.schedule import Progress, Schedule, learning_rate
 from obj2seq.engine.training.trackers import track, tracking
-from obj2seq.engine.training.turns import turns_keep_labels
+from obj2seq.engine.training.turns import turns_keep_classes
 from obj2seq.engine.training.validation import Validation, Validator
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
@@ -110,8 +111,10 @@ class Loop:
         self._agree()
         with closing(cast(Generator[list[Batch], None, None], steps)):  # which ends the loader's workers
             for micro_batches in steps:
+                if self._turns_begin():
+                    break
                 self._step(micro_batches)
-                if progress.share >= 1 or self._turns_begin():
+                if progress.share >= 1:
                     break
                 if schedule.validation_is_due(progress):
                     self._validate()
@@ -119,17 +122,23 @@ class Loop:
                     self._save()
 
     def _turns_begin(self) -> bool:
+        """Asked before a step, so that a run that is stopped in a trial holds it again."""
         if not (self.data.awaits_turns and self.schedule.trial_is_due(self.progress)):
             return False
-        processes = self.processes
-        self.progress.turns = processes.from_main(
-            lambda: turns_keep_labels(self.learner.averaged(), self.data, processes.device, processes.dtype)
-        )
+
+        def trial() -> bool:
+            model = Model(self._checkpoint(), self.processes.device, self.processes.dtype)
+            return turns_keep_classes(model, self.data.tables, lambda: bool(self.interruption))
+
+        passed = self.processes.from_main(trial)
         self._agree()
-        if self.progress.turns:
+        if self._stopping:
+            self._stop()
+        if passed:
+            self.progress.turns = True
             self.data.allow_turns()
-            self.display.note("Objects are found as well in turned images, so those are now trained on too.")
-        return self.progress.turns
+            self.display.note("The classes hold in turned images, so images are turned from now on.")
+        return passed
 
     def _step(self, micro_batches: list[Batch]) -> None:
         progress, before = self.progress, self.progress.seconds

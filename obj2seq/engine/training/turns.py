@@ -1,102 +1,99 @@
-"""The trial behind `augment.turn: auto`: do the data's labels hold in turned images?
+"""The trial behind `augment.turn: auto`: do the data's classes hold in turned images?
 
 A network that has seen only upright images is asked about turned ones. If it does nearly as well there, their
 labels agree with what it has learned. If a class depends on which way is up, it fails, and nothing is turned.
 """
 
-import copy
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from obj2seq.core.inference import prepare
-from obj2seq.core.network import Network
-from obj2seq.data.loader import TrainingData
-from obj2seq.tasks import Affine, geometry
-from obj2seq.tasks.objects import BOX, Batch, Images
+from obj2seq.data.images import read_image
+from obj2seq.engine.model import Model
+from obj2seq.tasks import Table, geometry
+from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.schema import Schema
 
-_DRAWS, _MOST_SAMPLES = 256, 96
-_FEWEST_OF_A_CLASS, _ENOUGH_OF_A_CLASS = 12, 48  # samples that show it
+_FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS, _BUDGET = 12, 48, 144  # images
 _FOUND = 0.7  # A network that cannot yet tell two classes apart finds about half of each.
 _KEPT = 0.85  # of what it finds upright
-_LOSS_GROWTH = 0.5
+_LEAST_SCORE = 0.05
+
+Place = tuple[int, int]  # a table, and an image of it
 
 
-def _samples(data: TrainingData, classes: int) -> list[Batch]:
-    """Mildly augmented images that show every class often enough, or none."""
-    samples: list[Batch] = []
-    shown: Counter[int] = Counter()
-    for index in range(_DRAWS):
-        sample = data.batch([index], late=True)
-        own = set(sample.targets.objects.classes.tolist())
-        if any(shown[position] < _ENOUGH_OF_A_CLASS for position in own):
-            samples.append(sample)
-            shown.update(own)
-        rarest = min(shown[position] for position in range(classes))
-        if rarest >= _ENOUGH_OF_A_CLASS or len(samples) == _MOST_SAMPLES:
-            break
-    return samples if rarest >= _FEWEST_OF_A_CLASS else []
+def _showing(tables: Sequence[Table], schema: Schema) -> dict[int, list[Place]]:
+    """The images of each class that the data has, which a pretrained model's other classes are not."""
+    showing = defaultdict(list)
+    for number, table in enumerate(tables):
+        for image in range(len(table)):
+            for category in table.present(image):
+                if (position := schema.index.get(table.categories[category].name)) is not None:
+                    showing[position].append((number, image))
+    return showing
 
 
-def _turned(sample: Batch, network: Network) -> Batch:
-    """A quarter turn clockwise."""
-    width, height = sample.images.sizes[0].int().tolist()
-    pixels = sample.images.pixels[..., :height, :width].rot90(-1, (2, 3))
-    objects = network.schema.transform(
-        sample.targets.objects, Affine(torch.tensor([[0.0, -1, height], [1, 0, 0]]))
-    )
-    return Batch(
-        Images(pixels, sample.images.sizes.flip(1)), replace(sample.targets, objects=objects), sample.names
-    )
+def _choose(showing: dict[int, list[Place]]) -> list[Place]:
+    """Enough images of every class, from all over the data. Those of rare classes show common ones too."""
+    enough = np.clip(_BUDGET // len(showing), _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS)
+    chosen: set[Place] = set()
+    for places in sorted(showing.values(), key=len):
+        others = [place for place in places if place not in chosen]
+        lacking = np.clip(enough - (len(places) - len(others)), 0, len(others))
+        chosen.update(others[at] for at in np.linspace(0, len(others) - 1, lacking).astype(int))
+    return sorted(chosen)
 
 
-def _found(network: Network, samples: Sequence[Batch], device: torch.device) -> Tensor:
-    """Per class with n objects, the share of its n best detections that are right."""
-    rows = []
-    for sample in samples:
-        (found,) = network.predict(sample.images.map(lambda tensor: tensor.to(device))).objects
-        found, truth = found.map(Tensor.cpu), sample.targets.objects
-        fits = (geometry.iou(found.box[:, None], truth.box) > 0.5) & (found.classes[:, None] == truth.classes)
+def _found(model: Model, images: Iterator[tuple[Table, int]], turns: int) -> Tensor:
+    """Per class with n objects, the share of its n best detections that are right, [K]; 0 without objects."""
+    nothing = torch.zeros(0)
+    rows, counts = [(nothing, nothing.long(), nothing.bool())], [0] * len(model.classes)
+    for table, image in images:
+        width, height = table.sizes[image].tolist()
+        picture = read_image(table.paths[image], at_least=model.resize.target(width, height))
+        picture = picture.rotate(90 * turns, expand=True)
+        labelled = [category.name for category in table.categories if category.name in model.schema.index]
+        found = model.predict(picture, labelled, _LEAST_SCORE).objects
+        truth = model.schema.read(table, image)
+        boxes = truth.box / torch.tensor([width, height] * 2)
+        for _ in range(turns):
+            x0, y0, x1, y1 = boxes.unbind(1)
+            boxes = torch.stack([y0, 1 - x1, y1, 1 - x0], 1)
+        overlap = geometry.iou(found.box[:, None], boxes * torch.tensor(picture.size * 2))
+        fits = (overlap > 0.5) & (found.classes[:, None] == truth.classes)
         rows.append((found.score, found.classes, (fits & (fits.cumsum(0) == 1)).any(1)))
+        for position in truth.classes.tolist():
+            counts[position] += 1
     scores, classes, right = map(torch.cat, zip(*rows, strict=True))
     order = scores.argsort(descending=True, stable=True)
-    counts = torch.cat([sample.targets.objects.classes for sample in samples]).bincount().tolist()
-    return torch.stack([right[order][classes[order] == at][:n].sum() / n for at, n in enumerate(counts)])
+    classes, right = classes[order], right[order]
+    return torch.stack(
+        [right[classes == at][:count].sum() / max(count, 1) for at, count in enumerate(counts)]
+    )
 
 
-def _field_losses(
-    network: Network, samples: Sequence[Batch], device: torch.device, dtype: torch.dtype
-) -> Tensor:
-    """The loss of each field but the box."""
-    fields = [field for name, field in network.schema.fields.items() if name != BOX]
-    totals = torch.zeros(len(fields))
-    divisors = torch.stack([network.divisors(sample.targets) for sample in samples]).sum(0)
-    for sample in samples if fields else ():
-        images = sample.images.map(lambda tensor: tensor.to(device))
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            terms = network(images, sample.targets, divisors).terms
-        totals += torch.tensor([sum(float(terms[name]) for name in field.terms) for field in fields])
-    return totals
+def turns_keep_classes(model: Model, tables: Sequence[Table], stopping: Callable[[], bool]) -> bool:
+    """Whether a `model` that was trained on the upright `tables` shows that they have no up.
 
-
-@torch.no_grad()
-def turns_keep_labels(network: Network, data: TrainingData, device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether `network`, trained on the upright `data`, shows that it has no up. In doubt, it has one."""
-    if not (samples := _samples(data, len(network.schema.classes))):
+    In doubt they have one. Once `stopping`, it soon ends, and its answer means nothing.
+    """
+    showing = _showing(tables, model.schema)
+    if not model.schema.fields or min(map(len, showing.values()), default=0) < _FEWEST_OF_A_CLASS:
         return False
-    fast = copy.deepcopy(network.to(device))
-    prepare(fast, dtype)
-    if (found := _found(fast, samples, device)).min() < _FOUND:
+    chosen = _choose(showing)
+
+    def found(turns: int) -> Tensor:
+        images = ((tables[number], image) for number, image in chosen if not stopping())
+        return _found(model, images, turns)[list(showing)]
+
+    try:
+        upright = found(0)
+        # Three quarters are made of a quarter and a half.
+        return bool(upright.min() >= _FOUND) and all(
+            (found(turns) >= _KEPT * upright).all() for turns in (1, 2)
+        )
+    except UserError:  # A damaged image, or a backbone that takes only one shape, need not end the run.
         return False
-    losses = _field_losses(network, samples, device, dtype)
-    most = losses + _LOSS_GROWTH * losses.abs()
-    for _ in range(2):  # A quarter turn, then a half. Three quarters are made of those.
-        samples = [_turned(sample, network) for sample in samples]
-        if (_found(fast, samples, device) < _KEPT * found).any():
-            return False
-        if (_field_losses(network, samples, device, dtype) > most).any():
-            return False
-    return True

@@ -69,6 +69,7 @@ class Keypoints(Kind):
         self.survives = ALL_CHANGES if pairs is not None else ALL_CHANGES - {"flip"}
         if any({"top", "bottom"} & set(words(name)) for name in self.names):
             self.survives -= {"turn"}  # Such names may mean the image's top, not the object's.
+        self.presumes = frozenset({"turn"})  # So may the order of numbered corners.
 
     @classmethod
     def complete(cls, field: str, options: Any, labelled: Iterable[Annotation]) -> Any:

@@ -1,19 +1,21 @@
 """By default, images are mirrored or turned only where that leaves their classes true."""
 
 import json
+import os
+import signal
+from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
-import torch
 from PIL import Image, ImageDraw
 
-from obj2seq.checkpoints import locate
-from obj2seq.data.augment import Augment
+import obj2seq
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
 from obj2seq.engine.recipe import Training
 from obj2seq.engine.training import loop, schedule, turns
 from obj2seq.engine.training.schedule import Progress, Schedule
+from obj2seq.tasks.table import Column
 
 SIZE = (96, 64)
 # Corners in a unit square.
@@ -21,7 +23,7 @@ DIAMOND = [(0.5, 0), (1, 0.5), (0.5, 1), (0, 0.5)]
 SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
 PEAK = [(0.5, 0), (1, 1), (0, 1)]
 VALLEY = [(0.5, 1), (1, 0), (0, 0)]
-AUTO = {"augment.turn": "auto"}
+AUTO = {"augment.turn": "auto", "tasks": "detection"}
 
 
 def write_shapes(folder, shapes, unlabelled=()):
@@ -51,51 +53,68 @@ def write_shapes(folder, shapes, unlabelled=()):
     return folder
 
 
-def trial_inputs(run, data, registry):
-    checkpoint = locate.load(run, registry)
-    tables = list(open_dataset(data, registry).splits.values())
-    augment = Augment(scale=(0.9, 1.1), colour=0)
-    return checkpoint.network.eval(), TrainingData(
-        tables, [1], checkpoint.network.schema, checkpoint.resize, augment, 0
-    )
+@pytest.fixture(scope="module")
+def learned(runs, registry, tmp_path_factory):
+    """A model that finds the shapes, and their table."""
+
+    def learn(shapes, unlabelled=()):
+        folder = tmp_path_factory.mktemp("shapes")
+        data = write_shapes(folder / "data", shapes, unlabelled)
+        scores = runs.train(folder / "run", data=data, epochs=16, tasks="detection")
+        assert scores["detection"]["AP50"] > 90  # So no trial fails for a network that knows nothing.
+        (table,) = open_dataset(data, registry).splits.values()
+        return obj2seq.load(folder / "run", "cpu", "fp32"), table
+
+    return learn
 
 
-@pytest.mark.parametrize(
-    ("shapes", "unlabelled", "passes"),
-    [
-        ({"a": DIAMOND, "b": SQUARE}, [], True),
-        ({"a": PEAK, "b": VALLEY}, [], False),
-        ({"a": PEAK, "b": VALLEY}, ["b"], False),
-    ],
-    ids=["no up", "a turn makes one class the other", "a turn makes a class the background"],
-)
-def test_the_trial_passes_only_where_turns_keep_the_labels(
-    runs, registry, tmp_path, shapes, unlabelled, passes
-):
-    data = write_shapes(tmp_path / "data", shapes, unlabelled)
-    scores = runs.train(tmp_path / "run", data=data, epochs=16, tasks="detection")
-    assert scores["detection"]["AP50"] > 90  # So a failure is not that of a network that knows nothing.
-    network, samples = trial_inputs(tmp_path / "run", data, registry)
-    assert turns.turns_keep_labels(network, samples, torch.device("cpu"), torch.float32) is passes
+@pytest.fixture(scope="module")
+def no_up(learned):
+    return learned({"a": DIAMOND, "b": SQUARE})
 
 
-def test_a_network_that_has_not_learned_proves_nothing(runs, registry, tmp_path):
+def passes(model, *tables, stopping=False):
+    return turns.turns_keep_classes(model, tables, lambda: stopping)
+
+
+def test_shapes_without_an_up_pass_the_trial(no_up):
+    assert passes(*no_up)
+
+
+@pytest.mark.parametrize("unlabelled", [[], ["b"]], ids=["another class", "the background"])
+def test_the_trial_fails_where_a_turn_makes_a_class_something_else(learned, unlabelled):
+    assert not passes(*learned({"a": PEAK, "b": VALLEY}, unlabelled))
+
+
+def test_a_network_that_has_not_learned_proves_nothing(runs, no_up, tmp_path):
     data = write_shapes(tmp_path / "data", {"a": DIAMOND, "b": SQUARE})
     runs.train(tmp_path / "run", {"train.lr": 1e-9}, data=data, epochs=1, tasks="detection")
-    network, samples = trial_inputs(tmp_path / "run", data, registry)
-    assert not turns.turns_keep_labels(network, samples, torch.device("cpu"), torch.float32)
+    assert not passes(obj2seq.load(tmp_path / "run"), no_up[1])
 
 
-@pytest.mark.parametrize(("growth", "passes"), [(1e6, True), (-1, False)])
-def test_other_fields_can_fail_the_trial(runs, finished, registry, monkeypatch, device, growth, passes):
-    monkeypatch.setattr(turns, "_FOUND", 0)
-    monkeypatch.setattr(turns, "_KEPT", 0)
-    monkeypatch.setattr(turns, "_ENOUGH_OF_A_CLASS", 2)
-    monkeypatch.setattr(turns, "_FEWEST_OF_A_CLASS", 2)
-    monkeypatch.setattr(turns, "_LOSS_GROWTH", growth)
-    network, samples = trial_inputs(finished, runs.data, registry)
-    assert "keypoints" in network.schema.fields
-    assert turns.turns_keep_labels(network, samples, torch.device(device), torch.bfloat16) is passes
+def test_few_images_prove_nothing(no_up):
+    model, table = no_up
+    assert not passes(model, table.take(range(11)))
+    assert passes(model, table.take(range(11)), table.take(range(11, 40)))
+
+
+def test_a_class_of_the_model_that_the_data_lacks_is_not_tried(no_up, registry, tmp_path):
+    data = write_shapes(tmp_path / "data", {"a": DIAMOND, "b": SQUARE}, unlabelled=["b"])
+    assert passes(no_up[0], *open_dataset(data, registry).splits.values())
+
+
+def test_a_trial_that_cannot_be_held_fails(no_up):
+    model, table = no_up
+    assert not passes(model, table, stopping=True)
+    assert not passes(model, replace(table, paths=Column.of(["gone.png"] * len(table))))
+
+
+def test_every_class_gets_its_share_of_a_trial():
+    showing = {position: [(0, 100 * position + at) for at in range(100)] for position in range(20)}
+    assert Counter(image // 100 for _, image in turns._choose(showing)) == dict.fromkeys(range(20), 12)
+    rare = [(0, image) for image in range(500, 520)]
+    chosen = turns._choose({0: [(0, image) for image in range(1000)], 1: rare})
+    assert len(chosen) == 48 and set(rare) < set(chosen)
 
 
 @pytest.mark.parametrize(
@@ -115,22 +134,29 @@ def verdict(monkeypatch):
 
     def give(passes):
         held = []
-        monkeypatch.setattr(loop, "turns_keep_labels", lambda *arguments: held.append(arguments) or passes)
+        monkeypatch.setattr(loop, "turns_keep_classes", lambda *arguments: held.append(arguments) or passes)
         return held
 
     return give
 
 
-def test_a_failed_trial_changes_nothing(runs, finished, verdict, tmp_path):
+@pytest.fixture(scope="module")
+def upright(runs, tmp_path_factory):
+    out = tmp_path_factory.mktemp("upright")
+    runs.train(out, AUTO | {"augment.turn": False})
+    return out
+
+
+def test_a_failed_trial_changes_nothing(runs, upright, verdict, tmp_path):
     held = verdict(False)
     runs.train(tmp_path, AUTO)
-    assert len(held) == 2 and runs.same(tmp_path, finished)
+    assert len(held) == 2 and runs.same(tmp_path, upright)
 
 
-def test_turns_begin_at_the_same_step_with_workers_and_after_a_resume(runs, finished, verdict, tmp_path):
+def test_turns_begin_at_the_same_step_with_workers_and_after_a_resume(runs, upright, verdict, tmp_path):
     held = verdict(True)
     runs.train(tmp_path / "whole", AUTO)
-    assert len(held) == 1 and not runs.same(tmp_path / "whole", finished)
+    assert len(held) == 1 and not runs.same(tmp_path / "whole", upright)
     runs.train(tmp_path / "workers", AUTO | {"train.workers": 2})
     assert runs.same(tmp_path / "whole", tmp_path / "workers")
     for step in (1, 3):
@@ -138,10 +164,27 @@ def test_turns_begin_at_the_same_step_with_workers_and_after_a_resume(runs, fini
         assert runs.same(tmp_path / "whole", tmp_path / str(step))
 
 
-@pytest.mark.parametrize("changes", [{"augment.turn": False}, {"augment.turn": True}])
-def test_a_choice_needs_no_trial(runs, verdict, tmp_path, changes):
+def test_a_trial_that_is_interrupted_is_held_again(runs, verdict, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "turns_keep_classes", lambda *_: os.kill(os.getpid(), signal.SIGTERM) or True)
+    with pytest.raises(SystemExit):
+        runs.train(tmp_path, AUTO)
+    held = verdict(False)
+    runs.train(tmp_path, AUTO)
+    assert len(held) == 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"augment.turn": False},
+        {"augment.turn": True},
+        {"augment.style": "paper"},
+        {"tasks": "detection,pose"},
+    ],
+)
+def test_no_trial_is_held_after_a_choice_or_for_keypoints(runs, verdict, tmp_path, changes):
     held = verdict(True)
-    runs.train(tmp_path, changes)
+    runs.stopped(tmp_path, 2, AUTO | changes)
     assert not held
 
 
@@ -150,7 +193,7 @@ def test_a_choice_needs_no_trial(runs, verdict, tmp_path, changes):
     [
         ("upright and bright", {}, True),
         ("turn_left", {}, False),
-        ("RightHand", {}, False),
+        ("ArrowUpRight", {}, False),
         ("no left turn", {"augment.style": "paper"}, False),
         ("right whale", {"augment.flip": True}, True),
     ],
