@@ -99,7 +99,8 @@ class NumberSequence(Part):
             taken = nn.functional.pad(taken, (0, 1), value=True)
             # With one query a sequence, products and sums beat a batch of tiny matrix multiplications.
             affinity = (query * keys).sum(-1) * key.shape[-1] ** -0.5
-            weights = affinity.masked_fill(~taken[..., None], -torch.inf).softmax(1)
+            # As wide as the residual: a CPU is several times slower at broadcasting bfloat16 weights.
+            weights = affinity.masked_fill(~taken[..., None], -torch.inf).softmax(1, dtype=token.dtype)
             token = self.self_norm(token, attention.output((weights[..., None] * values).sum(1).flatten(1)))
             token = self.cross_norm(
                 token, self.cross_attention(token[:, None], reference[:, None], memory, image)[:, 0]
