@@ -21,7 +21,8 @@ TASKS = ("detection", "multilabel", "pose")
 _CPU_SIZES = (256, 384)
 _OBJECT_SIDE = 16  # pixels that a small object should span
 # Also within a word, as in "turnleft". A needless match costs little, and a missed one spoils two classes.
-_SIDE = re.compile("(?i:left|(?<!b)(?<!up)right)|Right")
+_SIDE = re.compile("(?i:left|(?<!b)(?<!up)right|clockwise)|Right")
+_MIRROR_IMAGES = ("bd", "pq", "25", "()", "[]", "{}", "<>", "/\\")  # 2 and 5 on a seven-segment display
 SPARE = 1.25  # room for images more crowded than any in the data
 
 
@@ -36,7 +37,7 @@ class Census:
     most_objects: int  # in one image
     most_of_a_class: int  # in one image
     most_classes: int  # in one image
-    sided: list[str]  # the classes with "left" or "right" in their names, which a mirror would make false
+    sided: list[str]  # the classes whose names show that a mirror would make them false
 
     @classmethod
     def of(cls, tables: Sequence[Table], schema: Schema) -> "Census":
@@ -61,8 +62,13 @@ class Census:
             objects,
             of_a_class,
             classes,
-            [name for name in schema.names if _SIDE.search(name)],
+            _sided(schema.names),
         )
+
+
+def _sided(names: Sequence[str]) -> list[str]:
+    twins = {character for pair in _MIRROR_IMAGES if set(pair) <= set(names) for character in pair}
+    return [name for name in names if name in twins or _SIDE.search(name)]
 
 
 def _round_up(number: float, multiple: int) -> int:

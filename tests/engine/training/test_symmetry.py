@@ -189,17 +189,21 @@ def test_no_trial_is_held_after_a_choice_or_for_keypoints(runs, verdict, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "flips"),
+    ("name", "other", "changes", "flips"),
     [
-        ("upright and bright", {}, True),
-        ("turn_left", {}, False),
-        ("ArrowUpRight", {}, False),
-        ("no left turn", {"augment.style": "paper"}, False),
-        ("right whale", {"augment.flip": True}, True),
+        ("upright and bright", "other", {}, True),
+        ("turn_left", "other", {}, False),
+        ("ArrowUpRight", "other", {}, False),
+        ("no left turn", "other", {"augment.style": "paper"}, False),
+        ("right whale", "other", {"augment.flip": True}, True),
+        ("Counterclockwise", "other", {}, False),
+        ("b", "d", {}, False),
+        ("2", "5", {}, False),
+        ("b", "5", {}, True),
     ],
 )
-def test_classes_that_name_a_side_are_not_mirrored(runs, tmp_path, capsys, name, changes, flips):
-    data = write_shapes(tmp_path / "data", {name: PEAK, "other": SQUARE})
+def test_classes_that_a_mirror_spoils_are_not_mirrored(runs, tmp_path, capsys, name, other, changes, flips):
+    data = write_shapes(tmp_path / "data", {name: PEAK, other: SQUARE})
     runs.stopped(tmp_path / "run", 1, changes, data=data)
     assert runs.recipe(tmp_path / "run")["augment"]["flip"] is flips
     assert ("not mirrored" in capsys.readouterr().err) is not flips
