@@ -74,9 +74,9 @@ class VideoWriter:
         self._container = _open(path, "w")
         self._container.metadata["comment"] = comment
         self._stream = self._container.add_stream("h264", rate, options={"preset": "veryfast"})
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.codec_context.time_base = Fraction(1, _TICKS)
+        codec = self._stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in size)
+        codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, _TICKS)
         self._tick = -1
 
     def write(self, image: Image.Image, seconds: float) -> None:

@@ -28,7 +28,7 @@ def test_a_phone_video_is_turned_upright(tmp_path):
     stored.paste("white", (0, 0, 16, 16))
     with av.open(str(tmp_path / "phone.mp4"), "w") as container:
         stream = container.add_stream("h264", 10)
-        stream.width, stream.height = stored.size
+        stream.codec_context.width, stream.codec_context.height = stored.size
         stream.set_display_rotation(-90)  # A quarter turn clockwise.
         container.mux([*stream.encode(av.VideoFrame.from_image(stored)), *stream.encode()])
     (picture,) = pictures(tmp_path / "phone.mp4")
