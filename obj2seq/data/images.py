@@ -33,6 +33,8 @@ Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
 
 # Pillow knows further formats, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "PPM")
+# What Pillow's parsers raise on damaged bytes.
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, struct.error)
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -76,7 +78,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # Not PNG's own method, which would decode the pixels.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):
+    except _DAMAGE:
         return 1
     return orientation if orientation in _UPRIGHT else 1
 
@@ -110,7 +112,7 @@ def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
     except UnidentifiedImageError as error:
         reason = f"not an image in a format that can be read ({', '.join(_FORMATS)}). Convert or replace it."
         raise ImageError(path, reason) from error
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise ImageError(path, f"the image cannot be read ({error}). Replace or remove it.") from error
 
 

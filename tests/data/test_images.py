@@ -70,6 +70,16 @@ def test_data_after_a_jpeg_and_damaged_exif_are_no_fault(tmp_path):
     assert read_header(tmp_path / "a.jpg") == (40, 24, False)
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".webp"])
+@pytest.mark.filterwarnings("ignore")
+def test_an_orientation_without_a_value_is_upright(tmp_path, suffix):
+    path = save(tmp_path / f"a{suffix}", orientation=6)
+    entry = b"\x01\x12\0\x03\0\0\0"  # It then claims 255 values, which lie past the end of the EXIF.
+    path.write_bytes(path.read_bytes().replace(entry + b"\x01", entry + b"\xff"))
+    assert read_header(path) == (40, 24, False)
+    assert read_image(path).size == (40, 24)
+
+
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     (tmp_path / "a.pgm").write_bytes(b"P5 40000 40000 255\n")
     with pytest.raises(UserError, match=f"limit of {images.MAX_IMAGE_PIXELS:,} pixels"):
