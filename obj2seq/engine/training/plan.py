@@ -111,7 +111,7 @@ def make_plan(
     fixed = {*overrides.values, *(["model.decoder.queries"] if learned_queries else [])}
     recipe = _with_room(recipe, census, fixed, note)
     if census.sided and "augment.flip" not in overrides.values:
-        note(f"Images are not mirrored, which could spoil classes: {some(census.sided)}. See augment.flip.")
+        note(f"Images are not mirrored, to keep these classes true: {some(census.sided)}. See augment.flip.")
     if base:
         network = transfer.extend(base.network, schema, recipe.model, recipe.train.freeze)
         if "augment.at_least" not in overrides.values:
