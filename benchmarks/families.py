@@ -21,11 +21,11 @@ from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
 from obj2seq.data.loader import TrainingData
 from obj2seq.engine.allocator import keep_freed_memory
-from obj2seq.engine.training.muon import Matrices, as_matrix
 from obj2seq.tasks import geometry
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.resolve import resolve
+from obj2seq.training.muon import Matrices, as_matrix
 
 SIDE, BATCH = 128, 16
 

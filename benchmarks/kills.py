@@ -28,7 +28,7 @@ OPTIONS = {
     "precision": "fp32",
 }
 IMAGES = 10  # No multiple of the batch, so that steps straddle epochs.
-PRELOADED = ["obj2seq.engine.training", "obj2seq.viz.report", "timm", "torch._dynamo", "torch.optim"]
+PRELOADED = ["obj2seq.training", "obj2seq.viz.report", "timm", "torch._dynamo", "torch.optim"]
 SIGNALS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "SIGINT": signal.SIGINT}
 MID_FILE, BETWEEN_FILES = "in the middle of a file", "between the files of a save"
 PATIENCE = 600  # seconds after which a process counts as hanging
@@ -64,7 +64,7 @@ def die_while_saving(way: str, chance: float) -> None:
 
 
 def work(run: Run, rank: int, port: int, way: str | None, chance: float) -> None:
-    from obj2seq.engine.training import train
+    from obj2seq.training import train
 
     with open(f"{run.out}.log", "w") as log:  # noqa: PTH123
         os.dup2(log.fileno(), 2)

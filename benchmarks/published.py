@@ -16,10 +16,10 @@ import obj2seq
 from obj2seq.checkpoints import presets
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.splits import training_splits
-from obj2seq.engine import defaults
-from obj2seq.engine.recipe import Recipe
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import resolve
+from obj2seq.training import defaults
+from obj2seq.training.recipe import Recipe
 
 PAPER, TASKS = "paper-r50", "detection,multilabel"
 

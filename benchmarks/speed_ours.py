@@ -14,11 +14,11 @@ import obj2seq
 from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.core.network import Network
-from obj2seq.engine.evaluate import score
-from obj2seq.engine.recipe import Recipe
+from obj2seq.evaluation.evaluate import score
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import ModelClass, Schema
+from obj2seq.training.recipe import Recipe
 
 DETR = "facebook/detr-resnet-50"
 BOXES = "detection,multilabel"
@@ -107,8 +107,8 @@ def train(
 ) -> Work:
     """The trainer's own step, with clipping, AdamW and the weight average, and with its allocator."""
     from obj2seq.engine.allocator import keep_freed_memory
-    from obj2seq.engine.training.learner import Learner
-    from obj2seq.engine.training.processes import Processes
+    from obj2seq.engine.processes import Processes
+    from obj2seq.training.learner import Learner
 
     keep_freed_memory()
     settings = presets.merge(presets.read(preset), {"model": {"encoder": {"recompute": recompute}}})

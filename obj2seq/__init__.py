@@ -10,24 +10,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from obj2seq.engine.evaluate import evaluate
-    from obj2seq.engine.export import export
-    from obj2seq.engine.model import Model, load
-    from obj2seq.engine.result import Result
-    from obj2seq.engine.training import train
+    from obj2seq.evaluation.evaluate import evaluate
+    from obj2seq.inference.export import export
+    from obj2seq.inference.model import Model, load
+    from obj2seq.inference.result import Result
     from obj2seq.tasks.errors import UserError
+    from obj2seq.training import train
 
 __all__ = ["Model", "Result", "UserError", "evaluate", "export", "load", "train"]
 
 # Imported on first use, since torch takes seconds and `obj2seq --help` needs none of it.
 _MODULES = {
-    "Model": "engine.model",
-    "Result": "engine.result",
+    "Model": "inference.model",
+    "Result": "inference.result",
     "UserError": "tasks.errors",
-    "evaluate": "engine.evaluate",
-    "export": "engine.export",
-    "load": "engine.model",
-    "train": "engine.training",
+    "evaluate": "evaluation.evaluate",
+    "export": "inference.export",
+    "load": "inference.model",
+    "train": "training",
 }
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from obj2seq.checkpoints import presets
-from obj2seq.engine import defaults
-from obj2seq.engine.recipe import Overrides, Recipe
+from obj2seq.training import defaults
+from obj2seq.training.recipe import Overrides, Recipe
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The command line: arguments in, tables out. Each command imports the engine only when it runs."""
+"""The command line: arguments in, tables out. Each command imports the rest only when it runs."""
 
 import io
 import sys

@@ -32,7 +32,7 @@ def check(
     Example:
       obj2seq check my-data --draw labels
     """
-    from obj2seq.engine.check import check
+    from obj2seq.cli.check import check
 
     summary = check(data, tasks, json, draw, limit, plugins or ())
     splits = summary.splits
@@ -60,7 +60,7 @@ def tasks(plugins: Plugins = None) -> None:
     Example:
       obj2seq tasks --plugin my_task.py
     """
-    from obj2seq.engine.info import catalogue
+    from obj2seq.cli.info import catalogue
 
     for title, rows in catalogue(plugins or ()).items():
         print_table([title, "Plugin", "About"], rows)
@@ -82,7 +82,7 @@ def info(
       obj2seq info
       obj2seq info small --size 640
     """
-    from obj2seq.engine.info import card, installation
+    from obj2seq.cli.info import card, installation
 
     print_table(None, installation(device).items())
     if model is not None:
@@ -102,7 +102,7 @@ def new_task(
     Example:
       obj2seq new-task depth
     """
-    from obj2seq.engine.scaffold import new_task
+    from obj2seq.cli.scaffold import new_task
 
     for path in new_task(name, folder):
         print_line(path)

@@ -56,8 +56,8 @@ def train(
       obj2seq train --data my-data --model small --epochs 50 --out runs/mine
       accelerate launch -m obj2seq train --data coco --model base --out runs/coco
     """
-    from obj2seq.engine import training
-    from obj2seq.engine.options import split_names
+    from obj2seq import training
+    from obj2seq.inference.options import split_names
 
     scores = training.train(
         data=data,
@@ -110,7 +110,7 @@ def evaluate(
       obj2seq evaluate runs/mine --data my-data --json scores.json --report report.html
     """
     with starting_up():
-        from obj2seq.engine.evaluate import evaluate
+        from obj2seq.evaluation.evaluate import evaluate
 
     print_scores(
         evaluate(
@@ -149,10 +149,10 @@ def predict(
       obj2seq predict runs/mine photos/ clip.mp4 --classes person,dog --json found.jsonl --draw drawn
     """
     with starting_up():
-        from obj2seq.engine.model import load
-        from obj2seq.engine.options import DEFAULT_THRESHOLD
-        from obj2seq.engine.predict import Job
         from obj2seq.engine.terminal import note
+        from obj2seq.inference.model import load
+        from obj2seq.inference.options import DEFAULT_THRESHOLD
+        from obj2seq.inference.predict import Job
 
         job = Job(inputs, json, draw, explain)
         threshold = DEFAULT_THRESHOLD if threshold is None else threshold
@@ -180,6 +180,6 @@ def export(
     Example:
       obj2seq export runs/mine mine.onnx
     """
-    from obj2seq.engine.export import export
+    from obj2seq.inference.export import export
 
     print_line(export(model, file, top, plugins or ()))

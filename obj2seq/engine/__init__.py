@@ -1,1 +1,1 @@
-"""Training, evaluation, prediction and export."""
+"""What every command runs on: devices, processes, memory, the terminal and output files."""

@@ -7,6 +7,9 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PrivateAttr, model_val
 
 from obj2seq.tasks.settings import Settings, read_yaml, validate
 
+DEFAULT_TASKS = ("detection", "multilabel", "pose")
+"""Used where no tasks are named, as far as the data has labels for them."""
+
 MAX_SEQUENCE_LENGTH = 4096
 """The most numbers that one object's sequence may hold."""
 

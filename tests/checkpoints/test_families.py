@@ -13,7 +13,7 @@ import obj2seq
 from obj2seq.checkpoints import format as our_format
 from obj2seq.checkpoints import locate, transfer
 from obj2seq.core.foreign import FAMILIES, family_config
-from obj2seq.engine.model import Model
+from obj2seq.inference.model import Model
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Images
 
@@ -57,7 +57,7 @@ def test_detections_are_the_originals(imported):
 
 
 def test_preprocessing_is_the_originals(imported):
-    from obj2seq.engine.runner import as_images, input_pixels
+    from obj2seq.inference.runner import as_images, input_pixels
 
     original, _, checkpoint = imported
     theirs = processor(original.config.model_type)(photo(301, 190), return_tensors="pt")["pixel_values"]

@@ -8,8 +8,8 @@ from obj2seq.checkpoints import presets
 from obj2seq.core.network import Network
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.loader import TrainingData
-from obj2seq.engine.recipe import Overrides, Recipe
 from obj2seq.tasks.resolve import resolve
+from obj2seq.training.recipe import Overrides, Recipe
 
 PUBLISHED = [name for name in presets.names() if name.startswith(("paper", "detr", "deformable"))]
 SMALL_IMAGES = {

@@ -74,7 +74,7 @@ def test_predict_explains(run):
 
 def test_predict_on_video(run):
     pytest.importorskip("av")
-    from obj2seq.engine.video import VideoWriter, read_video
+    from obj2seq.inference.video import VideoWriter, read_video
 
     writer = VideoWriter(Path("clip.mkv"), (64, 48), Fraction(5), "")
     for frame in range(3):

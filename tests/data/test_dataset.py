@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from obj2seq.cli.check import check
 from obj2seq.data.check import check_labels, describe
 from obj2seq.data.dataset import open_dataset, summarise
 from obj2seq.data.readers import builder, headers, report
 from obj2seq.data.splits import evaluation_split, fingerprint, training_splits
-from obj2seq.engine.check import check
-from obj2seq.engine.evaluate import score
+from obj2seq.evaluation.evaluate import score
 from obj2seq.tasks import Dataset, hookimpl
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry

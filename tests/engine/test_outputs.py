@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from obj2seq.engine.drawings import Drawings
 from obj2seq.engine.outputs import COCO_RESULTS, DATA_SUMMARY, PREDICTIONS, SCORES
+from obj2seq.inference.drawings import Drawings
 from obj2seq.tasks.errors import UserError
 
 LINE = {"image": "old", "width": 8, "height": 8, "labels": {}, "objects": []}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from obj2seq.engine.scaffold import new_task
+from obj2seq.cli.scaffold import new_task
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.splits import evaluation_split, training_splits
-from obj2seq.engine.evaluate import evaluate
+from obj2seq.evaluation.evaluate import evaluate
 from obj2seq.tasks.errors import UserError
 from tests.data.written import OBJECTS, clean, coco, images, listing, problem, write
 

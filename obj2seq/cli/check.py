@@ -1,0 +1,88 @@
+"""Checking a data set as training would, and drawing its labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from obj2seq.data.check import check_images, check_labels, describe, open_problems
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.images import read_image
+from obj2seq.engine.outputs import DATA_SUMMARY
+from obj2seq.engine.terminal import note, tracked
+from obj2seq.inference.drawings import Drawings
+from obj2seq.inference.options import split_names
+from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.reader import Problem
+from obj2seq.tasks.registry import Registry
+from obj2seq.tasks.resolve import labelled_classes, resolve
+from obj2seq.tasks.schema import Schema
+from obj2seq.tasks.spec import DEFAULT_TASKS
+from obj2seq.tasks.table import Table
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What `check` found."""
+
+    splits: dict[str, dict[str, Any]]  # as in its JSON
+    tasks: list[str]
+    problems: list[Problem]
+
+
+def _draw(splits: dict[str, Table], schema: Schema, folder: Path, limit: int) -> None:
+    from obj2seq.viz.draw import draw, true_record
+
+    drawings = Drawings(folder, (Path(t.paths[image]) for t in splits.values() for image in range(len(t))))
+    kinds = {name: field.kind for name, field in schema.fields.items()}
+    for split, table in splits.items():
+        # Spread over the split, since neighbours tend to look alike.
+        chosen = np.linspace(0, len(table) - 1, min(limit, len(table))).round().astype(int).tolist()
+        for image in tracked(chosen, "Drawing", len(chosen)):
+            path = Path(table.paths[image])
+            try:
+                picture, record = read_image(path), true_record(schema, table, image)
+            except (UserError, ValueError, TypeError, RuntimeError) as error:
+                note(f"{path.name} is not drawn: {error}")
+                continue
+            drawings.save(draw(picture, record, kinds), Path(split, path.name))
+
+
+def check(
+    data: str | Path,
+    tasks: str | Iterable[str] | None = None,
+    json: Path | None = None,
+    draw: Path | None = None,
+    limit: int = 50,
+    plugins: Iterable[str | Path | object] = (),
+) -> Findings:
+    """Count what is in a data set and list its problems, those with the labels of `tasks` too.
+
+    >>> check("my-data", draw=Path("labels")).problems
+    """
+    json = json and DATA_SUMMARY.check(json)
+    registry = Registry(plugins)
+    named = [registry.spec(name) for name in split_names(tasks or [])]
+    dataset = open_dataset(data, registry)
+    tables = list(dataset.splits.values())
+    problems = [problem for problem in dataset.problems if problem.fatal]
+    usual = (spec for spec in map(registry.spec, DEFAULT_TASKS) if labelled_classes(spec, tables, registry))
+    try:
+        schema = resolve(named or list(usual), tables, registry)
+    except UserError as error:
+        problems.append(Problem(str(data), "", str(error), fatal=True, kind="tasks"))
+        schema = Schema([], [], registry)
+    for split, table in dataset.splits.items():
+        paths = tracked((table.paths[image] for image in range(len(table))), "Reading images", len(table))
+        problems += [
+            replace(found, split=split) for found in check_labels(table, schema) + check_images(paths)
+        ]
+    problems += open_problems(dataset, schema)
+    summary = describe(replace(dataset, problems=problems))
+    if json:
+        DATA_SUMMARY.write_json(json, summary)
+    if draw:
+        _draw(dataset.splits, schema, draw, limit)
+    return Findings(summary["splits"], [spec.name for spec in schema.tasks], problems)

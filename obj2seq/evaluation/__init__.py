@@ -1,0 +1,1 @@
+"""Scores, thresholds and files of results."""

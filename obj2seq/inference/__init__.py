@@ -1,0 +1,1 @@
+"""A loaded model and its results: sources, tiles, video and export."""

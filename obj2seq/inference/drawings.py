@@ -1,0 +1,80 @@
+"""The folder that `--draw` fills."""
+
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from obj2seq.engine.outputs import os_errors
+from obj2seq.inference.video import Moment, VideoWriter, video_comment
+from obj2seq.tasks.errors import UserError
+
+_MARK = "Drawn by Obj2Seq"
+_MAX_JPEG_SIDE = 65_500
+_MAX_STEM_BYTES = 230  # File systems allow 255 in a name; the rest is for our endings.
+
+
+def _is_ours(path: Path) -> bool:
+    if path.suffix == ".mp4":
+        return video_comment(path) == _MARK
+    try:
+        with Image.open(path) as image:
+            return image.info.get("comment") in (_MARK, _MARK.encode())
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+class Drawings:
+    """Gives each drawing a file of its own in a folder. Only drawings of an earlier command are replaced."""
+
+    def __init__(self, folder: str | Path, inputs: Iterable[Path]) -> None:
+        self.folder = Path(folder).expanduser()
+        with os_errors(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        # Lower case, since many file systems take A.jpg and a.jpg for one file.
+        self._taken = {str(path.resolve()).lower() for path in inputs}
+        self._numbers: dict[Path, count[int]] = {}
+        self._video: VideoWriter | None = None
+
+    def _claim(self, name: Path, suffix: str) -> Path:
+        """A free file for `name`, a relative path. A number is added where it has to be."""
+        parent = (self.folder / name).parent.resolve()
+        if not parent.is_relative_to(self.folder.resolve()):
+            raise UserError(f"{self.folder / name}: leads out of {self.folder}. Draw into another folder.")
+        parent.mkdir(parents=True, exist_ok=True)
+        stem = name.stem
+        while len(stem.encode(errors="replace")) > _MAX_STEM_BYTES:
+            stem = stem[:-1]
+        numbers = self._numbers.setdefault(parent / f"{stem}{suffix}", count(1))
+        while True:
+            number = next(numbers)
+            path = parent / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
+            is_taken = str(path).lower() in self._taken or path.is_symlink()
+            if not is_taken and (not path.exists() or _is_ours(path)):
+                self._taken.add(str(path).lower())
+                return path
+
+    def save(self, image: Image.Image, name: Path) -> None:
+        """Save as PNG what came as PNG, and the rest as JPEG."""
+        with os_errors(self.folder / name):
+            if name.suffix.lower() == ".png" or max(image.size) > _MAX_JPEG_SIDE:
+                text = PngInfo()
+                text.add_text("comment", _MARK)
+                image.save(self._claim(name, ".png"), pnginfo=text, compress_level=3)
+            else:
+                image.save(self._claim(name, ".jpg"), comment=_MARK, quality=92)
+
+    def save_frame(self, image: Image.Image, name: Path, moment: Moment) -> None:
+        """Add to a video; its first frame ends the one before."""
+        with os_errors(self.folder / name):
+            if moment.frame == 0 or self._video is None:
+                self.close()
+                self._video = VideoWriter(self._claim(name, ".mp4"), image.size, moment.rate, _MARK)
+            self._video.write(image, moment.seconds)
+
+    def close(self) -> None:
+        video, self._video = self._video, None
+        if video:
+            video.close()

@@ -1,0 +1,100 @@
+"""What `test_processes.py` runs in two processes, and for comparison in one."""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from obj2seq.checkpoints import locate
+from obj2seq.core.network import Network
+from obj2seq.data.augment import Augment
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.loader import TrainingData
+from obj2seq.engine.processes import Processes
+from obj2seq.tasks.registry import Registry
+from obj2seq.training import train
+from obj2seq.training.learner import Learner
+from obj2seq.training.recipe import Training
+from obj2seq.training.validation import Validator
+
+CASES = ("as they come", "no people", "no objects", "learning norms")
+
+
+def without(batch, images, classes):
+    """The batch as if these of its images had none of these classes."""
+    targets = batch.targets
+    gone = torch.zeros_like(targets.present)
+    gone[images, classes] = True
+    kept = ~gone[targets.image, targets.objects.classes]
+    flags = {"present": targets.present & ~gone, "absent": targets.absent | gone}
+    return replace(
+        batch, targets=replace(targets, objects=targets.objects[kept], image=targets.image[kept], **flags)
+    )
+
+
+def measure(model, data, processes, accumulation=1):
+    """Per case the gradients and the norms' statistics of five images, whose last two lack something."""
+    registry, results = Registry(), {}
+    splits = open_dataset(data, registry).splits
+    own = torch.arange(5).tensor_split(processes.count)[processes.rank]
+    for case in CASES:
+        checkpoint = locate.load(model, registry)
+        network = checkpoint.network
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d) and case != "learning norms":
+                module.requires_grad_(False)
+        samples = TrainingData([splits["train"]], [1], network.schema, checkpoint.resize, Augment(), 0)
+        lacking = {"no people": network.schema.index["person"], "no objects": slice(None)}.get(case, slice(0))
+        batches = [
+            without(samples.batch(part.tolist()), part >= 3, lacking)
+            for part in own.tensor_split(accumulation)
+        ]
+        learner = Learner(network, Training(), processes, 0)
+        learner.backward(0, batches, processes.sum(sum(network.divisors(batch.targets) for batch in batches)))
+        results[case] = learner.gradients | dict(network.named_buffers())
+    validation = Validator([splits["train"]], network.schema, registry, processes).run(
+        locate.load(model, registry), lambda: False
+    )
+    return results | {"scores": validation.scores, "records": validation.first_records}
+
+
+def disturbed(job, name, disturb):
+    """Train, with `disturb` applied to the second process's loss in its second step."""
+    original, calls = Network.forward, []
+
+    def forward(network, *arguments):
+        calls.append(None)
+        losses = original(network, *arguments)
+        hit = len(calls) == 2 and os.environ["RANK"] == "1"
+        return replace(losses, total=disturb(losses.total)) if hit else losses
+
+    Network.forward = forward
+    try:
+        return train(
+            job["data"], Path(job["out"], name), "nano", epochs=2, settings=job["settings"], precision="fp32"
+        )
+    except SystemExit as stop:
+        return stop.code
+    finally:
+        Network.forward = original
+
+
+def main():
+    job = json.loads(sys.argv[1])
+    processes = Processes("cpu", "fp32")
+    results = measure(job["model"], job["data"], processes) | {"world size": processes.count}
+    results["not finite"] = disturbed(job, "not finite", lambda total: total + torch.nan)
+    results["signalled"] = disturbed(
+        job, "signalled", lambda total: signal.raise_signal(signal.SIGTERM) or total
+    )
+    torch.save(results, Path(job["out"], f"{processes.rank}.pt"))
+    processes.gather(None)
+    disturbed(job, "failing", lambda total: 1 / 0)
+
+
+if __name__ == "__main__":
+    main()
