@@ -29,7 +29,7 @@ def test_random_weights_do_not_spare_us_the_poses(sides):
 
 
 def test_every_ablation_changes_the_default_recipe(sides):
-    small, census = presets.read("small"), defaults.Census(205, 480, 4 / 3, 0.07, 30, 25, 3, [])
+    small, census = presets.read("small"), defaults.Census(205, 480, 4 / 3, 0.07, [])
     recipes = [
         defaults.complete(Overrides.of({name: changes}).over(small, "small"), census, torch.device("cpu"), 1)
         for name, changes in import_module("recipe").CHANGES.items()

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -43,6 +44,8 @@ class Checkpoint:
     preset: str = "small"  # whose augmentation and training settings suit further training
     scores: Scores = field(default_factory=dict)  # on the validation images of its run
     trained_on: Sequence[str] = ()  # fingerprints of the tables that it has learned from
+    held_out: Sequence[str] = ()  # identities of the images that its runs set aside for validation
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # by class, chosen on validation images
 
 
 class Config(Settings):
@@ -59,6 +62,8 @@ class Config(Settings):
     """The packages and files that provide its kinds, terms and metrics. They are named, never run."""
     scores: Scores = {}
     trained_on: list[str] = []
+    held_out: list[str] = []
+    thresholds: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Config":
@@ -72,6 +77,19 @@ class Config(Settings):
             plugins=schema.plugins,
             scores=checkpoint.scores,
             trained_on=list(checkpoint.trained_on),
+            held_out=list(checkpoint.held_out),
+            thresholds=dict(checkpoint.thresholds),
+        )
+
+    def with_network(self, network: Network) -> Checkpoint:
+        return Checkpoint(
+            network,
+            self.preprocessing,
+            self.preset,
+            self.scores,
+            self.trained_on,
+            self.held_out,
+            self.thresholds,
         )
 
     def build_schema(self, registry: Registry, place: Path) -> Schema:
@@ -164,4 +182,4 @@ def read(folder: Path, registry: Registry) -> Checkpoint:
     weights, _ = read_tensors(folder / WEIGHTS, _REPLACE)
     network = blank_network(config.architecture, schema)
     load_weights(network, weights, folder / WEIGHTS)
-    return Checkpoint(network.eval(), config.preprocessing, config.preset, config.scores, config.trained_on)
+    return config.with_network(network.eval())

@@ -39,6 +39,7 @@ class Model:
         self.device = choose_device(device)
         self.dtype = choose_precision(precision, self.device)
         self.resize, self.trained_on = checkpoint.resize, checkpoint.trained_on
+        self.held_out, self.thresholds = checkpoint.held_out, dict(checkpoint.thresholds)
         self.network = checkpoint.network.to(self.device)
         self.schema = self.network.schema
         prepare(self.network, self.dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pluggy
 
@@ -40,4 +41,10 @@ def obj2seq_specs() -> Iterable[Path]:
 @_hookspec
 def obj2seq_readers() -> Iterable[Reader]:
     """New annotation formats."""
+    raise NotImplementedError
+
+
+@_hookspec
+def obj2seq_callbacks() -> Iterable[Any]:
+    """Instances of `obj2seq.Callback`, for one training run. It is called anew for each run."""
     raise NotImplementedError

@@ -74,6 +74,9 @@ class Registry:
         self.readers: Catalogue[Reader] = self._collect("reader", lambda reader: reader.name)
         self.specs: Catalogue[Path] = self._collect("spec", lambda path: path.stem)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Registry":
+        return self  # It never changes, so copies of a network can share it.
+
     def _check_hooks(self) -> None:
         """A misspelt hook would otherwise never be called."""
         callers = vars(self._manager.hook)
@@ -117,6 +120,10 @@ class Registry:
         for added in self._manager.hook.obj2seq_terms(kind=kind):
             terms |= added
         return terms
+
+    def callbacks(self) -> list[Any]:
+        """The training callbacks of all plugins, made anew."""
+        return [callback for given in self._manager.hook.obj2seq_callbacks() for callback in given]
 
     def spec(self, name_or_file: str | Path) -> TaskSpec:
         """A registered spec, or that in a YAML file."""

@@ -67,6 +67,7 @@ class Schema:
         self.names = [entry.name for entry in classes]
         self.index = {name: position for position, name in enumerate(self.names)}
         self.tasks = list(tasks)
+        self.registry = registry
         kinds = self._merge_fields(registry)
         self.plugins = registry.providers(kinds.values(), (m for task in tasks for m in task.metrics or []))
         terms = {

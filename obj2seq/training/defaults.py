@@ -20,7 +20,6 @@ _OBJECT_SIDE = 16  # pixels that a small object should span
 # Also within a word, as in "turnleft". A needless match costs little, and a missed one spoils two classes.
 _SIDE = re.compile("(?i:left|(?<!b)(?<!up)right|clockwise)|Right")
 _MIRROR_IMAGES = ("bd", "pq", "25", "()", "[]", "{}", "<>", "/\\")  # 2 and 5 on a seven-segment display
-SPARE = 1.25  # room for images more crowded than any in the data
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,16 @@ class Census:
     short_side: float  # the median, in pixels
     aspect: float  # long side over short side, of all but the most oblong tenth
     small_object: float  # the side of the object at the tenth percentile, over its image's short side
-    most_objects: int  # in one image
-    most_of_a_class: int  # in one image
-    most_classes: int  # in one image
     sided: list[str]  # the classes whose names show that a mirror would make them false
 
     @classmethod
     def of(cls, tables: Sequence[Table], schema: Schema) -> "Census":
         sizes = np.concatenate([table.sizes for table in tables])
-        sides, objects, of_a_class, classes = [], 0, 0, 0
+        sides = []
         for table in tables:
             ours = np.array([category.name in schema.index for category in table.categories], bool)
             rows = ours[table.category] & ~table.crowd
-            image, width = table.image_of_object[rows], max(len(ours), 1)
-            pairs, counts = np.unique(image * width + table.category[rows], return_counts=True)
-            objects = max(objects, int(np.bincount(image).max(initial=0)))
-            of_a_class = max(of_a_class, int(counts.max(initial=0)))
-            classes = max(classes, int(np.bincount(pairs // width).max(initial=0)))
+            image = table.image_of_object[rows]
             area = np.prod(table.box[rows, 2:] - table.box[rows, :2], 1)
             sides.append((np.sqrt(area) / table.sizes[image].min(1))[area > 0])
         known = np.concatenate(sides)
@@ -56,9 +48,6 @@ class Census:
             float(np.median(sizes.min(1))),
             float(np.quantile(sizes.max(1) / sizes.min(1), 0.9)),
             float(np.quantile(known, 0.1)) if len(known) else 1.0,
-            objects,
-            of_a_class,
-            classes,
             _sided(schema.names),
         )
 
@@ -99,30 +88,12 @@ def _epochs(census: Census, device: torch.device) -> int:
     return min(max(round(samples / census.images), 12 if device.type == "cpu" else 36), 300)
 
 
-def capacity(census: Census, recipe: Recipe) -> dict[str, tuple[int, int, str]]:
-    """Per setting that limits how many objects are found: its value, what the data needs, and of what."""
-    model = recipe.model
-    everything = (census.most_objects, "objects")
-    per_group = (census.most_of_a_class, "objects of one class") if model.scoring.per_class else everything
-    limits = {
-        "model.top": (model.top, *everything),
-        "model.decoder.queries": (model.decoder.queries, *per_group),
-    }
-    if model.scoring.per_class and model.indicator and model.indicator.retain:
-        limits["model.indicator.retain"] = (model.indicator.retain, census.most_classes, "classes")
-    return limits
-
-
 def complete(given: dict[str, Any], census: Census, device: torch.device, processes: int) -> Recipe:
     """The recipe of the `given` settings, with all that they leave out filled in."""
     if "size" not in given.get("input", {}):
         given = merge({"input": _input(census, device)}, given)
     draft = Recipe.model_validate(given)
-    derived: dict[str, Any] = {
-        key: max(usual, math.ceil(needed * SPARE))
-        for key, (usual, needed, _) in capacity(census, draft).items()
-    }
-    derived["train.batch_size"] = _round_up(_batch_size(census, device), processes)
+    derived: dict[str, Any] = {"train.batch_size": _round_up(_batch_size(census, device), processes)}
     derived["augment.flip"] = not census.sided
     if device.type == "cpu":
         derived |= _cpu_augmentation(draft.input.size or census.short_side)

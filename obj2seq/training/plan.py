@@ -1,7 +1,6 @@
 """What a new run will train: its recipe, its tasks and its first weights."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,12 @@ from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import labelled_classes, resolve
-from obj2seq.tasks.settings import Settings, validate
+from obj2seq.tasks.settings import Settings
 from obj2seq.tasks.spec import DEFAULT_TASKS, TaskSpec
 from obj2seq.training import defaults
+from obj2seq.training.capacity import with_room
 from obj2seq.training.learner import NETWORK, seed_torch
-from obj2seq.training.recipe import Overrides, Recipe, nest
+from obj2seq.training.recipe import Overrides, Recipe
 from obj2seq.training.sources import Sources
 
 
@@ -60,20 +60,6 @@ def _specs(recipe: Recipe, sources: Sources, registry: Registry) -> list[TaskSpe
     )
 
 
-def _with_room(
-    recipe: Recipe, census: defaults.Census, fixed: Collection[str], note: Callable[[str], None]
-) -> Recipe:
-    """Raise those limits of a preset or a checkpoint that the data exceeds, unless they are `fixed`."""
-    raised = {}
-    for key, (value, needed, what) in defaults.capacity(census, recipe).items():
-        if value < needed and key in fixed:
-            note(f"{key} is {value}, but an image has {needed} {what}, so some of them cannot be found.")
-        elif value < needed:
-            raised[key] = math.ceil(needed * defaults.SPARE)
-            note(f"{key} is raised from {value} to {raised[key]}, since an image has {needed} {what}.")
-    return validate(Recipe, presets.merge(recipe.model_dump(), nest(raised)), "--data")
-
-
 def _on_useful_images(recipe: Recipe, network: Network) -> Recipe:
     """Where one field is all that learns, an image that has no label for it teaches nothing."""
     field = transfer.only_trained_field(network)
@@ -106,10 +92,8 @@ def make_plan(
         note(line)
 
     census = defaults.Census.of(sources.train, schema)
+    given = with_room(given, sources.train, schema, overrides.values, base is not None, note)
     recipe = defaults.complete(given, census, processes.device, processes.count)
-    learned_queries = base is not None and recipe.model.decoder.source != "proposals"
-    fixed = {*overrides.values, *(["model.decoder.queries"] if learned_queries else [])}
-    recipe = _with_room(recipe, census, fixed, note)
     if census.sided and "augment.flip" not in overrides.values:
         note(f"Images are not mirrored, to keep these classes true: {some(census.sided)}. See augment.flip.")
     if base:
