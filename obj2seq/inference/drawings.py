@@ -7,23 +7,13 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from obj2seq.engine.marks import DRAWING_MARK, is_our_drawing
 from obj2seq.engine.outputs import os_errors
-from obj2seq.inference.video import Moment, VideoWriter, video_comment
+from obj2seq.inference.video import Moment, VideoWriter
 from obj2seq.tasks.errors import UserError
 
-_MARK = "Drawn by Obj2Seq"
 _MAX_JPEG_SIDE = 65_500
 _MAX_STEM_BYTES = 230  # File systems allow 255 in a name; the rest is for our endings.
-
-
-def _is_ours(path: Path) -> bool:
-    if path.suffix == ".mp4":
-        return video_comment(path) == _MARK
-    try:
-        with Image.open(path) as image:
-            return image.info.get("comment") in (_MARK, _MARK.encode())
-    except (OSError, Image.DecompressionBombError):
-        return False
 
 
 class Drawings:
@@ -52,7 +42,7 @@ class Drawings:
             number = next(numbers)
             path = parent / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
             is_taken = str(path).lower() in self._taken or path.is_symlink()
-            if not is_taken and (not path.exists() or _is_ours(path)):
+            if not is_taken and (not path.exists() or is_our_drawing(path)):
                 self._taken.add(str(path).lower())
                 return path
 
@@ -61,17 +51,17 @@ class Drawings:
         with os_errors(self.folder / name):
             if name.suffix.lower() == ".png" or max(image.size) > _MAX_JPEG_SIDE:
                 text = PngInfo()
-                text.add_text("comment", _MARK)
+                text.add_text("comment", DRAWING_MARK)
                 image.save(self._claim(name, ".png"), pnginfo=text, compress_level=3)
             else:
-                image.save(self._claim(name, ".jpg"), comment=_MARK, quality=92)
+                image.save(self._claim(name, ".jpg"), comment=DRAWING_MARK, quality=92)
 
     def save_frame(self, image: Image.Image, name: Path, moment: Moment) -> None:
         """Add to a video; its first frame ends the one before."""
         with os_errors(self.folder / name):
             if moment.frame == 0 or self._video is None:
                 self.close()
-                self._video = VideoWriter(self._claim(name, ".mp4"), image.size, moment.rate, _MARK)
+                self._video = VideoWriter(self._claim(name, ".mp4"), image.size, moment.rate, DRAWING_MARK)
             self._video.write(image, moment.seconds)
 
     def close(self) -> None:
