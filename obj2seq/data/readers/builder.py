@@ -198,8 +198,8 @@ class TableBuilder:
 
     def _clean(
         self, rows: NDArray[np.int64], sizes: NDArray[np.int32]
-    ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
-        """Which of the objects `rows`, in images of `sizes`, are kept; and their boxes and areas."""
+    ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
+        """Which of the objects `rows` are kept; their boxes and areas; and which areas the data gave."""
         given, area = np.asarray(self._box).reshape(-1, 4)[rows], np.asarray(self._area)[rows]
         if len(rows) >= _ENOUGH_BOXES and (given[:, 2:] - given[:, :2] <= 1).all() and (given <= 2).all():
             message = (
@@ -214,12 +214,13 @@ class TableBuilder:
         box = np.where(cut[:, None], clipped, given)
         box_area = np.nan_to_num((box[:, 2:] - box[:, :2]).prod(1))
         placeholder = ((area <= 0) | ((area == 1) & (box_area > 4))) & kept
-        area = np.where(placeholder | ~np.isfinite(area) | (cut & (area > box_area)), box_area, area)
+        area_given = np.isfinite(area) & ~placeholder
+        area = np.where(~area_given | (cut & (area > box_area)), box_area, area)
         self._note("empty box", rows[empty], "the box has no width or no height, and is left out.")
         self._note("box outside its image", rows[outside], "the box lies outside the image, and is left out.")
         self._note("clipped box", rows[cut], "the box reaches outside the image, and is clipped.")
         self._note("placeholder area", rows[placeholder], "`area` is a placeholder; that of the box is used.")
-        return kept, box, area
+        return kept, box, area, area_given
 
     def build(self) -> Table:
         """The table, with its images in the order of their names, which is that of a video's frames."""
@@ -235,7 +236,7 @@ class TableBuilder:
         sizes = np.array([image.size for image in images], np.int32).reshape(-1, 2)
         rows = np.fromiter(chain.from_iterable(image.rows for image in images), np.int64)
         owners = np.repeat(np.arange(len(images)), np.array(counts, np.int64))
-        kept, box, area = self._clean(rows, sizes[owners])
+        kept, box, area, area_given = self._clean(rows, sizes[owners])
         columns = {}
         for key in sorted(self._columns):
             column = self._columns.pop(key)
@@ -252,6 +253,7 @@ class TableBuilder:
             category=np.asarray(self._category, np.int32)[rows[kept]],
             box=box[kept],
             area=area[kept],
+            area_given=area_given[kept],
             crowd=np.asarray(self._crowd, bool)[rows[kept]],
             columns=columns,
         )

@@ -10,7 +10,7 @@ from obj2seq.data.dataset import open_dataset
 from obj2seq.data.splits import evaluation_split, training_splits
 from obj2seq.evaluation.evaluate import evaluate
 from obj2seq.tasks.errors import UserError
-from tests.data.written import OBJECTS, clean, coco, images, listing, problem, write
+from tests.data.written import OBJECTS, clean, coco, images, listing, problem, write, write_coco
 
 
 @pytest.fixture
@@ -375,3 +375,15 @@ def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path, registry):
     images(tmp_path, ["day/1.jpg", "day/2.jpg", "night/1.jpg", "2.jpg"])
     write(tmp_path / "a.json", coco({f"{time}/{n}.jpg": [] for time in ("day", "night") for n in (1, 2)}))
     assert problem(tmp_path, registry).place == "image night/2.jpg"
+
+
+def test_the_table_tells_which_areas_the_data_gave(tmp_path, registry):
+    document = coco()
+    del document["annotations"][0]["area"]
+    document["annotations"][1]["area"] = 0
+    document["annotations"][2]["area"] = 100
+    write(write_coco(tmp_path) / "labels.json", document)
+    table = open_dataset(tmp_path, registry).splits["train"]
+    assert table.area.tolist() == [256, 768, 100]
+    assert table.area_given.tolist() == [False, False, True]
+    assert table.take([2]).area_given.tolist() == [True]
