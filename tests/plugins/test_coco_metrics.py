@@ -124,7 +124,7 @@ def test_crowded_images_get_an_uncapped_figure(task, one_image, name, count, cap
     objects = [{"bbox": [10 * i, 0, 8, 8], "keypoints": [10 * i + 4, 4, 2]} for i in range(count)]
     scored = task(name, one_image(objects, size=(2000, 10)))
     figures = scored.score(scored.true_records())
-    assert figures["AP_uncapped"] == pytest.approx(100)
+    assert next(iter(figures.items())) == ("AP_uncapped", pytest.approx(100))
     assert figures["AR"] == pytest.approx(100 * cap / count)
 
 

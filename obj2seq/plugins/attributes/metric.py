@@ -5,22 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from obj2seq.plugins.attributes.base import Attribute
-from obj2seq.plugins.detection import (
-    Found,
-    TrueObject,
-    Truth,
-    box_overlap,
-    read_truth,
-    reading_prediction,
-    true_objects,
-)
+from obj2seq.plugins.detection import TrueObject, read_truth, reading_prediction, true_objects
 from obj2seq.tasks import Evaluation
-
-LEAST_OVERLAP = 0.5
+from obj2seq.tasks.matching import box_overlaps, match_greedily
 
 
 def match_objects(evaluation: Evaluation) -> Iterator[tuple[TrueObject, dict[str, Any] | None]]:
@@ -32,14 +22,9 @@ def match_objects(evaluation: Evaluation) -> Iterator[tuple[TrueObject, dict[str
     for (image, name), truths in groups.items():
         found = [entry for entry in evaluation.records[image]["objects"] if entry["class"] == name]
         found.sort(key=lambda entry: -entry["score"])
-        partners: list[dict[str, Any] | None] = [None] * len(truths)
-        if found:
-            boxes = [Found(None, entry["box"], 0, 0) for entry in found]
-            overlap = box_overlap(boxes, [Truth(None, truth.box, 0, False) for truth in truths])
-            for prediction, row in zip(found, overlap, strict=True):
-                if row[best := int(np.argmax(row))] >= LEAST_OVERLAP:
-                    partners[best], overlap[:, best] = prediction, 0
-        yield from zip(truths, partners, strict=True)
+        matched = match_greedily(box_overlaps([entry["box"] for entry in found], [t.box for t in truths]))
+        partners = dict(zip(matched.tolist(), found, strict=True))
+        yield from ((truth, partners.get(position)) for position, truth in enumerate(truths))
 
 
 def _figures(

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.tasks import Annotation, Evaluation, Kind
+from obj2seq.tasks.curves import PrecisionRecall
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.matching import UNMATCHED, box_overlaps, match_greedily
 from obj2seq.tasks.objects import Record
 
+_OVERLAPS = np.linspace(0.5, 0.95, 10)
 _AREAS = {"": (0, math.inf), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, math.inf)}
 
 
@@ -35,20 +38,10 @@ class Found(NamedTuple):
     score: float
 
 
-def _corner_and_size(objects: Sequence[Truth] | Sequence[Found]) -> NDArray[np.float64]:
-    boxes = np.array([entry.box for entry in objects], np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
-
-
 def box_overlap(found: Sequence[Found], truths: Sequence[Truth]) -> NDArray[np.float64]:
     """The IoU of all pairs of boxes; with a crowd, the share of the predicted box that lies in it."""
-    from pycocotools import mask
-
-    boxes = _corner_and_size(found)
-    overlap = mask.iou(boxes, _corner_and_size(truths), [truth.crowd for truth in truths])
-    overlap[~np.isfinite(boxes).all(1)] = 0
-    return overlap
+    crowd = [truth.crowd for truth in truths]
+    return box_overlaps([one.box for one in found], [truth.box for truth in truths], crowd)
 
 
 def overlap_where_known(
@@ -174,89 +167,109 @@ def _found(evaluation: Evaluation, comparison: Comparison) -> dict[tuple[int, st
 
 
 def average_precision(evaluation: Evaluation, comparison: Comparison) -> dict[str, float]:
-    """pycocotools' figures, in percent; and `AP_uncapped` where an image has more objects than its cap."""
+    """pycocotools' figures, in percent.
+
+    COCO counts only so many predictions per image and class. Where an image has more true objects than that,
+    not even the truth would score 100, so `AP_uncapped`, which counts all, comes first as the headline.
+    """
     truths, found = _truths(evaluation, comparison), _found(evaluation, comparison)
-    counted = (sum(t.shape is not None and not t.crowd for t in group) for group in truths.values())
-    most, caps = max(counted, default=0), list(comparison.caps)
+    most = max((sum(map(_counts, group)) for group in truths.values()), default=0)
     if not most:
         return {}
-    usual = len(caps) - 1
-    if most > caps[usual]:
-        caps.append(max([most, *map(len, found.values())]))
-    precision, recall = _curves(evaluation, comparison, truths, found, caps)
+    *lower_caps, cap = comparison.caps
+    is_crowded = most > cap
+    classes = _match_classes(evaluation, comparison, truths, found, None if is_crowded else cap)
+
+    def precision(size: int = 0, cap: float = cap) -> NDArray[np.float64]:
+        return np.array([one.average_precisions(size, cap) for one in classes if one.counts[size]])
+
+    def recall(size: int = 0, cap: float = cap) -> NDArray[np.float64]:
+        return np.array([one.recalls(size, cap) for one in classes if one.counts[size]])
 
     sizes = list(enumerate(comparison.sizes, 1))
-    figures = {"AP": precision[..., 0, usual]}
-    if len(caps) > len(comparison.caps):
-        figures |= {"AP_uncapped": precision[..., 0, -1], "AR_uncapped": recall[..., 0, -1]}
-    figures |= {"AP50": precision[0, ..., 0, usual], "AP75": precision[5, ..., 0, usual]}
-    figures |= {f"AP{size}": precision[..., position, usual] for position, size in sizes}
-    figures |= {f"AR{cap}": recall[..., 0, position] for position, cap in enumerate(caps[:usual])}
-    figures |= {"AR": recall[..., 0, usual]}
-    figures |= {f"AR{size}": recall[..., position, usual] for position, size in sizes}
-    defined = {name: values[values >= 0] for name, values in figures.items()}
-    return {name: 100 * float(values.mean()) for name, values in defined.items() if values.size}
+    overall = precision()
+    figures = {"AP_uncapped": precision(cap=math.inf)} if is_crowded else {}
+    figures |= {"AP": overall, "AP50": overall[:, 0], "AP75": overall[:, 5]}
+    figures |= {f"AP{letter}": precision(size) for size, letter in sizes}
+    figures |= {f"AR{lower}": recall(cap=lower) for lower in lower_caps}
+    figures |= {"AR_uncapped": recall(cap=math.inf)} if is_crowded else {}
+    figures |= {"AR": recall()}
+    figures |= {f"AR{letter}": recall(size) for size, letter in sizes}
+    return {name: 100 * float(values.mean()) for name, values in figures.items() if values.size}
 
 
-def _curves(
+def _counts(truth: Truth) -> bool:
+    return truth.shape is not None and not truth.crowd
+
+
+@dataclass(frozen=True)
+class _Matches:
+    """One class's N predictions, matched for S ranges of area and each of COCO's 10 overlaps."""
+
+    scores: NDArray[np.float64]  # [N]
+    ranks: NDArray[np.int64]  # [N] by score, within each prediction's image
+    right: NDArray[np.bool_]  # [S, 10, N] it found an object that counts
+    wrong: NDArray[np.bool_]  # [S, 10, N] it found nothing. One that is neither right nor wrong is ignored
+    counts: NDArray[np.int64]  # [S] of true objects
+
+    def average_precisions(self, size: int, cap: float) -> list[float]:
+        order = np.argsort(-self.scores, kind="stable")
+        order = order[self.ranks[order] < cap]
+        averages = []
+        for right, wrong in zip(self.right[size], self.wrong[size], strict=True):
+            judged = order[(right | wrong)[order]]
+            curve = PrecisionRecall.of(self.scores[judged], right[judged], self.counts[size], split_ties=True)
+            averages.append(curve.coco_average())
+        return averages
+
+    def recalls(self, size: int, cap: float) -> NDArray[np.float64]:
+        return self.right[size][:, self.ranks < cap].sum(1) / self.counts[size]
+
+
+def _match_classes(
     evaluation: Evaluation,
     comparison: Comparison,
     truths: dict[tuple[int, str], list[Truth]],
     found: dict[tuple[int, str], list[Found]],
-    caps: list[int],
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Precision [overlap, recall, class, size, cap] and recall [overlap, class, size, cap]; -1 if undefined.
-
-    The library sees only our own numbering and finite numbers, since odd ids and NaN mislead it.
-    """
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    names = sorted({name for _, name in truths})
-    numbers = {name: number for number, name in enumerate(names)}
+    cap: int | None,
+) -> list[_Matches]:
+    """The matches of each class that has true objects, for the best `cap` predictions of each image."""
     # pycocotools breaks ties between scores by image id.
     ids = [evaluation.truth.image_ids[image] for image in range(len(evaluation.truth))]
-    images = sorted(range(len(ids)), key=lambda image: ids[image] if isinstance(ids[image], int) else 0)
-    places = {image: place for place, image in enumerate(images)}
+    order = [(number if isinstance(number, int) else 0, image) for image, number in enumerate(ids)]
+    images = defaultdict(list)
+    for image, name in sorted(truths.keys() | found.keys(), key=lambda key: order[key[0]]):
+        images[name].append((found.get((image, name), [])[:cap], truths.get((image, name), [])))
+    return [_match_class(comparison, name, images[name]) for name in sorted({name for _, name in truths})]
 
-    def index(annotations: list[dict[str, Any]]) -> COCO:
-        for number, annotation in enumerate(annotations, 1):
-            annotation["id"] = number
-        dataset = COCO()
-        dataset.dataset = {
-            "images": [{"id": place} for place in range(len(images))],
-            "categories": [{"id": number} for number in range(len(names))],
-            "annotations": annotations,
-        }
-        dataset.createIndex()
-        return dataset
 
-    class Evaluator(COCOeval_faster):
-        def computeOks(self, place: int, number: int) -> NDArray[np.float64]:
-            key = images[place], names[number]
+def _match_class(
+    comparison: Comparison, name: str, images: list[tuple[list[Found], list[Truth]]]
+) -> _Matches:
+    low, high = np.array([_AREAS[letter] for letter in ["", *comparison.sizes]]).T[..., None]
+
+    def in_range(objects: Sequence[Truth] | Sequence[Found]) -> NDArray[np.bool_]:
+        areas = np.array([one.area for one in objects])
+        return (areas >= low) & (areas <= high)
+
+    predictions = [one for found, _ in images for one in found]
+    right = np.zeros((len(low), len(_OVERLAPS), len(predictions)), bool)
+    wrong = np.broadcast_to(in_range(predictions)[:, None], right.shape).copy()
+    counts, end = np.zeros(len(low), np.int64), 0
+    for found, truths in images:
+        start, end = end, end + len(found)
+        if not truths:
+            continue
+        counted = in_range(truths) & np.array([_counts(truth) for truth in truths])
+        counts += counted.sum(1)
+        if found:
             with np.errstate(invalid="ignore", over="ignore"):
-                overlap = comparison.overlap(found[key][: caps[-1]], truths[key], key[1])
-            return np.where(np.isfinite(overlap), overlap, 0)
-
-    true_rows = [
-        {
-            "image_id": places[image],
-            "category_id": numbers[name],
-            "area": truth.area,
-            "iscrowd": int(truth.crowd),
-            "num_keypoints": int(truth.shape is not None),
-        }
-        for (image, name), group in truths.items()
-        for truth in group
-    ]
-    found_rows = [
-        {"image_id": places[image], "category_id": numbers[name], "area": one.area, "score": one.score}
-        for (image, name), group in found.items()
-        if name in numbers
-        for one in group[: caps[-1]]
-    ]
-    # The keypoint mode is the only one that can ignore an object which is no crowd.
-    evaluator = Evaluator(index(true_rows), index(found_rows), "keypoints")
-    evaluator.params.maxDets = caps
-    evaluator.params.areaRng = [list(_AREAS[size]) for size in ["", *comparison.sizes]]
-    evaluator.evaluate()
-    return np.asarray(evaluator.eval["precision"]), np.asarray(evaluator.eval["recall"])
+                overlaps = comparison.overlap(found, truths, name)
+            overlaps = np.where(np.isfinite(overlaps), overlaps, 0)
+            matched = match_greedily(
+                overlaps, _OVERLAPS, ~counted[:, None], [truth.crowd for truth in truths]
+            )
+            right[..., start:end] = (matched != UNMATCHED) & np.take_along_axis(counted[:, None], matched, -1)
+            wrong[..., start:end] &= matched == UNMATCHED
+    ranks = np.array([rank for found, _ in images for rank in range(len(found))], np.int64)
+    return _Matches(np.array([one.score for one in predictions]), ranks, right, wrong, counts)

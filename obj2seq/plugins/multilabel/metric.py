@@ -1,22 +1,12 @@
 """Mean average precision and F1 over the classes of whole images."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from obj2seq.tasks import Evaluation
+from obj2seq.tasks.curves import PrecisionRecall
 
 THRESHOLD = 0.5
 """F1 counts a class as predicted from this probability on."""
-
-
-def _average_precisions(scores: NDArray[np.float64], present: NDArray[np.bool_]) -> tuple[float, float]:
-    """One class's average precision: as scikit-learn has it, and interpolated as in Pascal VOC."""
-    order = np.argsort(-scores, kind="stable")
-    # Equal scores are one threshold, so the order of the images cannot matter.
-    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
-    hits = np.cumsum(present[order])[ends]
-    precision, gained = hits / (ends + 1), np.diff(hits, prepend=0) / hits[-1]
-    return float(precision @ gained), float(np.maximum.accumulate(precision[::-1])[::-1] @ gained)
 
 
 def _harmonic_mean(precision: float, recall: float) -> float:
@@ -43,14 +33,15 @@ class MultiLabel:
         if not occurs.any():
             return {}
 
-        plain, interpolated = np.mean(
-            [_average_precisions(scores[:, c], present[:, c]) for c in np.flatnonzero(occurs)], axis=0
-        )
+        curves = [
+            PrecisionRecall.of(scores[:, c], present[:, c], int(present[:, c].sum()))
+            for c in np.flatnonzero(occurs)
+        ]
         predicted = scores >= THRESHOLD
         hits, claimed, actual = (predicted & present).sum(0), predicted.sum(0), present.sum(0)
         figures = {
-            "mAP": plain,
-            "mAP_VOC": interpolated,
+            "mAP": np.mean([curve.plain_average() for curve in curves]),
+            "mAP_VOC": np.mean([curve.voc_average() for curve in curves]),
             "CF1": _harmonic_mean(
                 np.mean(hits[occurs] / claimed[occurs].clip(1)), np.mean(hits[occurs] / actual[occurs])
             ),
