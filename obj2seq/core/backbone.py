@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from obj2seq.core.config import BackboneSettings
 from obj2seq.layers.norms import absorb_norms
+from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import Images
 
@@ -61,6 +62,7 @@ class Backbone(nn.Module):
             self.register_buffer(
                 name, torch.tensor(self.body.pretrained_cfg.get(name, default))[:, None, None]
             )
+        declare_role(self, speed="backbone", decay=True, matrix=True)
         self._freeze()
 
     def _freeze(self) -> None:

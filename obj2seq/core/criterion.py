@@ -8,6 +8,7 @@ from torch import Tensor
 
 from obj2seq.core.config import Architecture
 from obj2seq.core.detections import Detections
+from obj2seq.core.divisors import Divisors
 from obj2seq.core.indicator import asymmetric_loss
 from obj2seq.core.matcher import Matches, match
 from obj2seq.core.predictor import Chosen, Part, rehearsal
@@ -32,40 +33,26 @@ class Losses:
         return {name: stages.sum() for name, stages in self.stages.items()}
 
 
-def divisors(schema: Schema, targets: Targets) -> Tensor:
-    """The numbers of images and of objects, then each term's divisor in the schema's order."""
-    objects = targets.objects
-    counts = [float(len(targets.present)), float(len(objects))]
-    for name, field in schema.fields.items():
-        for term, _ in field.terms.values():
-            if term.over_all_objects:
-                counted = field.classes[objects.classes.cpu()]
-            else:
-                counted = objects.known[name] * (term.count(objects.fields[name]) if term.count else 1)
-            counts.append(float(counted.sum()))
-    return torch.tensor(counts)
-
-
 def losses(
     architecture: Architecture,
     schema: Schema,
     parts: Sequence[Part],
     detections: Detections,
     host: Targets,
-    counts: Tensor,
+    counts: Divisors,
 ) -> Losses:
     """A batch's share of the loss. `host` is its targets on the CPU; `counts` the whole step's divisors."""
     sizes = detections.features.images.sizes
     targets = host.map(lambda tensor: tensor.to(sizes.device, non_blocking=True))
-    counts = counts.to(sizes.device, non_blocking=True)
+    counts = counts.to(sizes.device)
     stages: dict[str, Tensor] = {}
     if detections.labels and architecture.indicator is not None:
         loss = asymmetric_loss(torch.stack(detections.labels), targets)
-        stages["indicator"] = architecture.indicator.loss * loss / counts[0]
+        stages["indicator"] = architecture.indicator.loss * loss / counts.images
     if detections.proposals is not None:
         score, box = proposal_losses(detections.proposals, targets, sizes)
-        stages["proposals.score"] = score[None] / counts[1].clamp(min=1)
-        stages["proposals.box"] = box[None] / counts[1].clamp(min=1)
+        stages["proposals.score"] = score[None] / counts.objects.clamp(min=1)
+        stages["proposals.box"] = box[None] / counts.objects.clamp(min=1)
     if detections.layers:
         criterion = _Criterion(
             scoring_for(architecture.scoring), schema, parts, detections, host, targets, counts
@@ -86,14 +73,13 @@ class _Criterion:
         detections: Detections,
         host: Targets,
         targets: Targets,
-        counts: Tensor,
+        counts: Divisors,
     ) -> None:
         self.scoring, self.schema, self.parts, self.host, self.targets = scoring, schema, parts, host, targets
         self.features, self.groups, self.truth = detections.features, detections.groups, targets.objects
-        self.device = counts.device
-        self.images, self.objects = counts[:2]
-        names = [name for field in schema.fields.values() for name in field.terms]
-        self.divisors = dict(zip(names, counts[2:].clamp(min=1), strict=True))
+        self.device = counts.images.device
+        self.images, self.objects = counts.images, counts.objects
+        self.divisors = {name: count.clamp(min=1) for name, count in counts.terms.items()}
         self.frame = Frame(self.truth.box, self.features.images.sizes[targets.image], self.truth.classes)
 
         lookup = self.groups.lookup
@@ -163,13 +149,13 @@ class _Criterion:
         """The fields that have a cost, [N, layers * Q, ...], decoded only in groups that have objects."""
         costly = [
             name
-            for name, field in part.fields.items()
+            for name in part.fields
             if (
                 self.layers[part.layers[-1]].box is None
                 if name == BOX
                 else self.host.objects.known[name].any()
             )
-            and (name == BOX or any(weights.cost for _, weights in field.terms.values()))
+            and (name == BOX or any(weights.cost for _, weights in self.schema.fields[name].terms.values()))
         ]
         if not costly:
             return {}

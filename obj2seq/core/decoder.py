@@ -13,6 +13,7 @@ from obj2seq.core.scoring import ClassScores, joint_logit
 from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import MLP, AddNorm, ExactMLP, FeedForward
 from obj2seq.layers.deformable import DeformableAttention
+from obj2seq.layers.roles import declare_role
 
 _EDGE = 1e-5
 
@@ -71,6 +72,7 @@ class Decoder(nn.Module):
         self.places = None if source == "proposals" else nn.Parameter(torch.randn(queries, width))
         self.reference = ExactMLP(width, 2) if source == "points" else None
         if self.reference is not None:
+            declare_role(self.reference, speed="sampling")
             nn.init.xavier_uniform_(self.reference.get_parameter("layers.0.weight"))
             nn.init.zeros_(self.reference.get_parameter("layers.0.bias"))
         placed_by_box = source == "proposals" and self.settings.query_positions

@@ -15,6 +15,7 @@ from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import AddNorm, ConvNorm, FeedForward
 from obj2seq.layers.deformable import DeformableAttention
 from obj2seq.layers.levels import Levels
+from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Images
 
@@ -59,6 +60,8 @@ class TransformerNeck(nn.Module):
             for convolution in convolutions
         )
         self.level_embedding = None if self.dense else nn.Parameter(torch.randn(len(convolutions), width))
+        if self.level_embedding is not None:
+            declare_role(self, "level_embedding", decay=True)
         self.layers = nn.ModuleList(EncoderLayer(architecture) for _ in range(settings.layers))
         for convolution in [] if self.dense else convolutions:
             nn.init.xavier_uniform_(convolution.weight)

@@ -13,13 +13,14 @@ from obj2seq.core.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
 from obj2seq.core.config import Architecture
 from obj2seq.core.detections import Detections, Detector, Features, Finish, Groups, Queries, Search
 from obj2seq.layers.levels import Levels
+from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import Images
 
 _SHARED_HEADS = ("lw_detr", "rf_detr")
 """These have one pair of heads for all layers, outside their decoder."""
 FAMILIES = ("rt_detr", "rt_detr_v2", "d_fine", "deimv2", *_SHARED_HEADS)
-BACKBONE_MODULES = ("backbone", "conv_encoder")
+_BACKBONE_MODULES = ("backbone", "conv_encoder")
 """What the families call their backbones. DEIMv2 uses the second name."""
 
 _STAGE_CHANNELS = {
@@ -123,6 +124,11 @@ class ForeignDetector(Detector):
                 self.set_submodule(
                     name, ClassRows(module.in_features, classes, architecture.foreign.spare_rows)
                 )
+
+        declare_role(self, decay=True, matrix=True)
+        for name, module in self.named_modules():
+            if name.rpartition(".")[2] in _BACKBONE_MODULES:
+                declare_role(module, speed="backbone")
 
         self.classes, self.answers = classes, architecture.decoder.layers
         self.width, self.levels = config.d_model, config.num_feature_levels

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -12,19 +12,18 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.criterion import Losses
 from obj2seq.core.detections import Detections, Detector, Features, Groups, Queries, Search
 from obj2seq.core.detector import TransformerDetector
-from obj2seq.core.foreign import BACKBONE_MODULES, ForeignDetector
+from obj2seq.core.divisors import Divisors
+from obj2seq.core.foreign import ForeignDetector
 from obj2seq.core.indicator import Indicator
 from obj2seq.core.predictor import Chosen, NumberSequence, Part, build_predictor, rehearsal
 from obj2seq.core.scoring import scoring_for
+from obj2seq.layers.roles import Role, parameter_roles
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.objects import BOX, Images, Objects, Targets
+from obj2seq.tasks.objects import BOX, Batch, Images, Objects, Targets
 from obj2seq.tasks.schema import Schema
 
-__all__ = ["Losses", "Network", "Prediction", "Request", "Role"]
-
-_BACKBONES = {"backbone", *BACKBONE_MODULES}
-_EMBEDDINGS = {"prompts", "patterns", "places", "embedding", "class_vectors"}
+__all__ = ["Divisors", "Losses", "Network", "Prediction", "Request", "Role"]
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,6 @@ class Request:
 class Prediction:
     labels: Tensor  # [B, K] probabilities; NaN for classes that were not prompted
     objects: list[Objects]  # per image, by falling score, in the pixels of the input
-
-
-@dataclass(frozen=True)
-class Role:
-    """How the optimiser treats a parameter."""
-
-    speed: Literal["backbone", "sampling", "normal"]
-    decay: bool
 
 
 class Network(nn.Module):
@@ -86,16 +77,8 @@ class Network(nn.Module):
         return self
 
     def parameter_roles(self) -> dict[str, Role]:
-        roles = {}
-        for name, parameter in self.named_parameters():
-            path = name.split(".")
-            if parameter.requires_grad:
-                sampling = "offsets" in path or "reference" in path
-                roles[name] = Role(
-                    "backbone" if _BACKBONES & set(path) else "sampling" if sampling else "normal",
-                    parameter.ndim > 1 and path[-1] not in _EMBEDDINGS,
-                )
-        return roles
+        """How the optimiser treats each parameter that is trained, by name."""
+        return parameter_roles(self)
 
     def _finish(self, layer: int, queries: Queries, features: Features, groups: Groups) -> Queries:
         """What the sequence owes the decoder at once: objectness as a step, and boxes to refine from."""
@@ -136,13 +119,28 @@ class Network(nn.Module):
         )
         return replace(detections, labels=labels)
 
-    def divisors(self, targets: Targets) -> Tensor:
-        """What this batch adds to each loss's divisor. Sum it over a step's batches and processes."""
-        return criterion.divisors(self.schema, targets)
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
-    def forward(self, images: Images, targets: Targets, divisors: Tensor) -> Losses:
-        """This batch's share of the step's loss. `targets` on the CPU save a wait for the device."""
-        targets = targets.map(Tensor.cpu)
+    def fixed_shape_modules(self) -> list[nn.Module]:
+        """The modules whose shapes depend on the input's size alone, and which are worth compiling."""
+        encoder = getattr(self.detector, "encoder", None)
+        return [encoder.backbone, encoder.neck] if encoder else []
+
+    def divisors(self, targets: Targets) -> Divisors:
+        """What a batch adds to each loss's divisor. Sum it over a step's batches and processes."""
+        return Divisors.of(self.schema, targets)
+
+    def forward(self, batch: Batch, divisors: Divisors | None = None) -> Losses:
+        """The batch's share of a step's loss. Without the step's `divisors`, the batch is the whole step.
+
+        Leave the batch on the CPU: its images are moved here, and labels on a GPU would have to be read back.
+        """
+        device = self.device
+        images = batch.images.map(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+        targets = batch.targets.map(Tensor.cpu)
+        divisors = divisors or self.divisors(targets)
         detections = self.detect(images, Search(targets))
         return criterion.losses(self.architecture, self.schema, self.parts, detections, targets, divisors)
 

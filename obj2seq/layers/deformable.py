@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.linear import Linear
 from obj2seq.layers.op import deformable_attention, sampling_positions
+from obj2seq.layers.roles import declare_role
 
 
 def _attend(
@@ -34,7 +35,7 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, levels: int, points: int, project_values: bool = True) -> None:
         super().__init__()
         self.heads, self.levels, self.points = heads, levels, points
-        self.offsets = Linear(width, heads * levels * points * 2)
+        self.offsets = declare_role(Linear(width, heads * levels * points * 2), speed="sampling")
         self.weights = Linear(width, heads * levels * points)
         self.value = Linear(width, width) if project_values else None
         self.output = Linear(width, width)

@@ -1,9 +1,8 @@
 """The registry: all that the loaded plugins provide. It is passed around, never global."""
 
-import importlib.util
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
@@ -14,6 +13,7 @@ from obj2seq.tasks import hooks
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.kind import Kind, Term
 from obj2seq.tasks.metric import Metric
+from obj2seq.tasks.plugin_files import import_file
 from obj2seq.tasks.reader import Reader
 from obj2seq.tasks.spec import TaskSpec
 
@@ -34,16 +34,9 @@ class Catalogue(Generic[Item]):
         return self.items[name]
 
 
-def _import_file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"obj2seq_plugin_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UserError(f"{path}: no such Python file. A plugin is a .py file or an installed package.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise UserError(f"{path}: the plugin failed to load: {type(error).__name__}: {error}") from error
-    return module
+def _rebuild(plugins: list[object], modules: list[int]) -> "Registry":
+    """Unpickle a registry. `modules` are the positions of the plugins that are modules, given by name."""
+    return Registry([import_module(str(p)) if at in modules else p for at, p in enumerate(plugins)])
 
 
 class Registry:
@@ -60,12 +53,13 @@ class Registry:
         }
         plugins = [plugins] if isinstance(plugins, str | Path) else plugins
         given = (Path(p).expanduser().resolve() if isinstance(p, str | Path) else p for p in plugins)
-        for plugin in dict.fromkeys(given):
+        self._given = list(dict.fromkeys(given))
+        for plugin in self._given:
             if isinstance(plugin, Path):
                 name = "/".join(plugin.parts[-2:]) if plugin.stem == "__init__" else plugin.name
                 if self._manager.has_plugin(name):
                     raise UserError(f"{plugin}: another plugin is called {name} too. Rename one.")
-                self._manager.register(_import_file(plugin), name)
+                self._manager.register(import_file(plugin), name)
             else:
                 self._manager.register(plugin)
         self._check_hooks()
@@ -76,6 +70,12 @@ class Registry:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Registry":
         return self  # It never changes, so copies of a network can share it.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the same plugins again."""
+        modules = [at for at, plugin in enumerate(self._given) if isinstance(plugin, ModuleType)]
+        plugins = [plugin.__name__ if isinstance(plugin, ModuleType) else plugin for plugin in self._given]
+        return _rebuild, (plugins, modules)
 
     def _check_hooks(self) -> None:
         """A misspelt hook would otherwise never be called."""

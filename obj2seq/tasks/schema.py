@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -89,6 +90,13 @@ class Schema:
             )
             for field, kind in kinds.items()
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Terms are often closures, which cannot be pickled, so another process builds them again."""
+        return Schema, (self.classes, self.tasks, self.registry)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Schema":
+        return self  # It never changes, so copies of a network can share it.
 
     def _merge_fields(self, registry: Registry) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}

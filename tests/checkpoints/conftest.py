@@ -8,7 +8,7 @@ def take_step():
 
     def step(network, batch):
         before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        losses = network.train()(batch.images, batch.targets, network.divisors(batch.targets))
+        losses = network.train()(batch)
         losses.total.backward()
         assert losses.total.isfinite()
         torch.optim.SGD(network.parameters(), 1e-2).step()

@@ -19,7 +19,7 @@ from obj2seq.core.detections import Search
 from obj2seq.core.network import Request
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.objects import Images, Objects, Targets
+from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 from obj2seq.tasks.resize import Resize
 
 transformers = pytest.importorskip("transformers")
@@ -100,7 +100,7 @@ def test_outputs_and_losses_match(saved, registry, variant, padded):
     with torch.no_grad():
         theirs = original(**their_input(images, network), labels=labels)
         (ours,) = network.detect(images, Search()).layers
-        stages = network(images, targets, network.divisors(targets)).stages
+        stages = network(Batch(images, targets, [])).stages
 
     torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=0)
     torch.testing.assert_close(ours.box, theirs.pred_boxes, atol=1e-4, rtol=0)

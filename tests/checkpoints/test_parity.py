@@ -19,7 +19,7 @@ from obj2seq.checkpoints.importers.weights import Weights
 from obj2seq.core.detections import Search
 from obj2seq.core.network import Request
 from obj2seq.tasks import geometry
-from obj2seq.tasks.objects import Images, Objects, Targets
+from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 
 SIZE = torch.tensor([277.0, 203.0])
 TERMS = {
@@ -125,7 +125,7 @@ def test_losses_and_gradients_match(released, recipe, shared, registry):
     recorded = json.loads((shared / "parity" / f"{released.stem}.losses.json").read_text())
     network = locate.load(released, registry).network.train()
     targets = targets_of(recorded, len(network.schema.names))
-    losses = network(images_of(recipe), targets, network.divisors(targets))
+    losses = network(Batch(images_of(recipe), targets, []))
     losses.total.backward()
 
     stages = {

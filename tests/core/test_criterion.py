@@ -9,8 +9,7 @@ PRESETS = ["nano", "paper-multitask", "paper-r50-refine", "paper-pose-mlp", "det
 
 
 def losses(network, batch, targets=None, divisors=None):
-    targets = targets or batch.targets
-    return network(batch.images, targets, network.divisors(targets) if divisors is None else divisors)
+    return network(replace(batch, targets=targets or batch.targets), divisors)
 
 
 def without_objects(targets, **flags):

@@ -55,6 +55,6 @@ def test_a_step_reads_from_the_device_only_to_match(build, batch_for, monkeypatc
     monkeypatch.setattr(attention, "_has_kernel", lambda device: True)
     monkeypatch.setattr(torch, "autocast", lambda *arguments, **keywords: nullcontext())
     with Strict():
-        network(images, batch.targets, divisors).total.backward()
+        network(replace(batch, images=images), divisors).total.backward()
     assert len(waits) == 1
     assert all(parameter.grad is not None for parameter in network.parameters() if parameter.requires_grad)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 import torch
@@ -78,7 +78,8 @@ class Part(nn.Module):
 
     def __init__(self, fields: dict[str, Field], layers: range) -> None:
         super().__init__()
-        self.fields, self.layers = fields, layers
+        self.fields = {name: replace(field, terms={}) for name, field in fields.items()}  # for pickle
+        self.layers = layers
 
     def has(self, name: str, classes: Tensor) -> Tensor:
         return self.fields[name].classes.to(classes.device, non_blocking=True)[classes]

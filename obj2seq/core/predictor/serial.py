@@ -13,6 +13,7 @@ from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import AddNorm, ExactMLP, prior_logit
 from obj2seq.layers.deformable import DeformableAttention, without_padding
 from obj2seq.layers.levels import Levels
+from obj2seq.layers.roles import declare_role
 from obj2seq.tasks import geometry
 from obj2seq.tasks.head import Estimate, Frame
 from obj2seq.tasks.kind import Kind
@@ -53,6 +54,7 @@ class Steps(nn.Module):
         self.embedding = nn.Parameter(torch.randn(len(bias), width) * 0.02)
         self.weight = nn.Parameter(torch.zeros(len(bias), width))
         self.bias = nn.Parameter(torch.tensor(bias))
+        declare_role(self, "weight", decay=True, matrix=True)
 
 
 @dataclass(frozen=True)
