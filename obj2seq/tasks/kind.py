@@ -48,7 +48,7 @@ class Pen(Protocol):
 
     def dot(self, point: Point, tint: int | None = None) -> None: ...
 
-    def region(self, mask: Any) -> None:
+    def region(self, mask: Any, corner: Point | None = None) -> None:
         """Shade a boolean array of the image's height and width."""
 
     def caption(self, text: str) -> None:

@@ -55,21 +55,28 @@ class Canvas:
             self._disc(x, y, (radius + rim) * pixel, (255, 255, 255))
             self._disc(x, y, radius * pixel, colour)
 
-    def shade(self, mask: Any, colour: Colour) -> None:
-        """Tint the image where `mask`, [H, W] over the whole of it, is set."""
-        alpha = Image.fromarray(np.asarray(mask, bool) * np.uint8(255 * _SHADING))
+    def shade(self, mask: Any, colour: Colour, corner: Point | None = None) -> None:
+        """Tint the image where `mask`, [H, W], is set. It lies at `corner`, or else spans the whole image."""
+        mask = np.asarray(mask, bool)
+        if not mask.size:
+            return
+        alpha = Image.fromarray(np.ascontiguousarray(mask) * np.uint8(255 * _SHADING))
         if (bounds := alpha.getbbox()) is None:
             return
-        # Only the part around the mask is resized.
-        size = np.tile(self.image.size, 2)
-        zoom = size / np.tile(alpha.size, 2)
-        x0, y0, x1, y1 = window = (
-            (np.add(bounds, (-1, -1, 1, 1)) * zoom + (0, 0, 1, 1)).clip(0, size)
-        ).astype(int)
-        source = tuple(np.minimum(window / zoom, np.tile(alpha.size, 2)).tolist())
-        self.image.paste(
-            colour, (x0, y0), alpha.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR, source)
-        )
+        size = np.array(self.image.size)
+        zoom, offset = (size / alpha.size, (0, 0)) if corner is None else (self.zoom, corner)
+        # Only the part around the mask is resized, with a margin in which its edge fades out.
+        margin = math.ceil(1 / zoom.min())
+        low, high = np.subtract(bounds[:2], margin), np.add(bounds[2:], margin)
+        alpha = alpha.crop((*low.tolist(), *high.tolist()))
+        low, high = low + offset, high + offset
+        first, last = np.ceil(low * zoom).clip(0, size), np.floor(high * zoom).clip(0, size)
+        if (last <= first).any():
+            return
+        source = (np.stack([first, last]) / zoom - low).clip(0, alpha.size).ravel()
+        width, height = (last - first).astype(int).tolist()
+        alpha = alpha.resize((width, height), Image.Resampling.BILINEAR, tuple(source.tolist()))
+        self.image.paste(colour, tuple(first.astype(int).tolist()), alpha)
 
     def finish(self) -> Image.Image:
         strokes = self._layer.reduce(self._fine)
@@ -93,8 +100,8 @@ class ObjectPen:
     def dot(self, point: Point, tint: int | None = None) -> None:
         self._canvas.dot(point, self._colour(tint))
 
-    def region(self, mask: Any) -> None:
-        self._canvas.shade(mask, self.colour)
+    def region(self, mask: Any, corner: Point | None = None) -> None:
+        self._canvas.shade(mask, self.colour, corner)
 
     def caption(self, text: str) -> None:
         self.captions.append(text)

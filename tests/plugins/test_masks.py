@@ -1,12 +1,16 @@
 import json
+import pickle
+import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from pycocotools import mask as library
 
-from obj2seq.plugins.masks import decode, encode, patches, run_lengths
+from obj2seq.plugins.masks import Mask, decode, decode_patch, encode, patches, run_lengths
 from obj2seq.tasks import Affine
+from obj2seq.tasks.errors import UserError
 
 SIZE = (100, 80)
 ELL = [[10, 10, 50, 10, 50, 20, 24, 20, 24, 40, 10, 40]]
@@ -86,6 +90,14 @@ def test_a_mask_on_an_object_without_one_is_no_false_positive(task, one_image):
     [
         ({"size": [100, 80], "counts": [8000]}, "its image's is"),
         ({"size": [80, 100], "counts": [9000]}, "add up"),
+        ({"size": [80, 100], "counts": [4000.5, 3999.5]}, "whole numbers"),
+        ({"size": [80, 100], "counts": [9000, -1000]}, "none negative"),
+        ({"size": [80, 100], "counts": [[4000], [4000]]}, "whole numbers"),
+        ({"size": [80, 100], "counts": [{}]}, "list of numbers"),
+        ({"size": [80, 100]}, "whole numbers"),
+        ({"size": 80, "counts": [8000]}, "its image's is"),
+        ({"size": [80, 100], "counts": encode(np.ones((9, 9), bool), (0, 0), (64, 64))["counts"]}, "4096"),
+        *(({"size": [80, 100], "counts": text}, "compressed") for text in ("", "Pj", "é", "o" * 20 + "0")),
         ([[0, 0, 1e9, 0, 5, 5]], "far outside"),
         ([[0, 0, 5, 0, 5]], "pairs"),
         ("mask.png", "neither polygons"),
@@ -94,3 +106,52 @@ def test_a_mask_on_an_object_without_one_is_no_false_positive(task, one_image):
 def test_malformed_masks_are_refused(raw, message):
     with pytest.raises(ValueError, match=message):
         run_lengths(raw, SIZE)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_patch_is_the_librarys_mask_cut_to_its_box(seed):
+    random = np.random.default_rng(seed)
+    whole = np.zeros((300, 200), np.uint8, order="F")
+    top, left = random.integers(0, 150, 2) * (seed % 3 > 0)
+    part = whole[top : 300 if seed % 2 else top + 40, left : 200 if seed % 4 else left + 30]
+    part[:] = random.random(part.shape) < random.choice([0, 0.001, 0.5, 0.999, 1])
+    theirs = library.encode(whole)
+    assert run_lengths(theirs, (200, 300))["counts"] == theirs["counts"].decode()
+    patch = decode_patch(theirs, (200, 300))
+    assert [*patch.corner, *patch.pixels.shape[::-1]] == library.toBbox(theirs).tolist()
+    assert np.array_equal(patch.pixels, whole[patch.window])
+
+
+def test_runs_of_no_length_are_joined():
+    """The library's IoU stops where both masks have one."""
+    mask = run_lengths({"size": [80, 100], "counts": [10, 5, 0, 5, 0, 0, 7980, 0]}, SIZE)
+    assert mask == run_lengths({"size": [80, 100], "counts": [10, 10, 7980]}, SIZE)
+
+
+@pytest.mark.parametrize(("name", "field"), [("masks", "mask"), ("panoptic", "segment")])
+def test_run_lengths_that_do_not_add_up_are_never_scored(task, one_image, name, field):
+    good = encode(np.ones((9, 9), bool), (5, 5), SIZE)
+    short = good | {"counts": encode(np.ones((9, 9), bool), (5, 5), (64, 64))["counts"]}
+    sound, faulty = (task(name, one_image([{"bbox": [5, 5, 9, 9], field: mask}])) for mask in (good, short))
+    records = sound.true_records()
+    with pytest.raises(UserError, match="add up to 4096"):
+        faulty.score(records)
+    with pytest.raises(ValueError, match="add up to 4096"):
+        faulty.kind.read(faulty.table.annotation(0))
+    records[0]["objects"][0][field] = short
+    with pytest.raises(UserError, match=r"predicted.*add up to 4096"):
+        sound.score(records)
+    copy = pickle.loads(pickle.dumps(sound.kind))
+    assert torch.equal(copy.read(sound.table.annotation(0)), sound.kind.read(sound.table.annotation(0)))
+    assert pickle.loads(pickle.dumps(copy.terms())).keys() == sound.kind.terms().keys()
+
+
+def test_a_small_mask_in_a_huge_image_takes_little_memory():
+    size, value = (12_000, 12_000), patches.over_box(torch.tensor([9000.0, 50, 9040, 80]), torch.ones(64))
+    kind, shaded = Mask("mask", Mask.Options(resolution=8)), []
+    pen = SimpleNamespace(region=lambda mask, corner: shaded.append((mask.shape, mask.all(), corner)))
+    tracemalloc.start()
+    kind.draw(pen, kind.write(value, "cat", size), "cat")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert shaded == [((30, 40), True, (9000, 50))] and peak < 1_000_000

@@ -78,6 +78,30 @@ def test_finishing_gives_each_pixel_one_owner_and_joins_stuff():
     assert len(kind.finish(objects[:0], (40, 40), ["kite", "sky"])) == 0
 
 
+def test_a_damaged_png_is_named(task, one_image, tmp_path):
+    colours = np.random.default_rng(0).integers(0, 2, (80, 100, 3), np.uint8)
+    Image.fromarray(colours).save(tmp_path / "whole.png")
+    content = (tmp_path / "whole.png").read_bytes()
+    length = content.index(b"IDAT") - 4
+    damaged = {
+        "empty.png": b"",
+        "short.png": content[:500],
+        "header.png": content[:8] + b"\0\0\0\1" + content[12:],
+        "chunk.png": content[:length] + (100).to_bytes(4) + content[length + 4 :],
+    }
+    for name, broken in damaged.items():
+        (tmp_path / name).write_bytes(broken)
+    names = ["whole.png", "missing.png", *damaged]
+    objects = [{"bbox": [0, 0, 9, 9], "segment": {"file": str(tmp_path / name), "id": 257}} for name in names]
+    panoptic = task("panoptic", one_image(objects))
+    assert np.array_equal(
+        decode(panoptic.kind.whole(panoptic.table.annotation(0))), (colours == (1, 1, 0)).all(2)
+    )
+    for row, name in enumerate(names[1:], 1):
+        with pytest.raises(ValueError, match=f"{name} cannot be read"):
+            panoptic.kind.read(panoptic.table.annotation(row))
+
+
 def ids_of(path):
     return np.asarray(Image.open(path).convert("RGB"), np.int64) @ [1, 256, 256**2]
 

@@ -4,6 +4,7 @@ from PIL import Image
 
 from obj2seq.plugins.detection.box import Box
 from obj2seq.tasks import Kind
+from obj2seq.viz.canvas import Canvas
 from obj2seq.viz.draw import Looks, draw, draw_sampling, true_record
 from obj2seq.viz.labels import Labeller
 from obj2seq.viz.style import class_colour, tint_colour
@@ -71,6 +72,20 @@ def test_the_pen_shades_dots_and_captions():
     )
     assert tuple(marked[300, 300]) == tint_colour(3)
     assert drawn([found(age=7)], kinds=kinds).any(-1).sum() > plain.any(-1).sum() + 500
+
+
+@pytest.mark.parametrize("long_side", [50, 128, 640])
+@pytest.mark.parametrize("corner", [(30, 50), (0, 0), (108, 86)])
+def test_a_patch_is_shaded_as_the_whole_mask_is(long_side, corner):
+    (x, y), mask = corner, np.zeros((96, 128), bool)
+    mask[y : y + 10, x : x + 20] = True
+    whole, patch = (Canvas(Image.new("RGB", (128, 96)), (128, 96), long_side) for _ in range(2))
+    whole.shade(mask, (255, 0, 0))
+    patch.shade(np.ones((10, 20), bool), (255, 0, 0), corner)
+    assert whole.image.tobytes() == patch.image.tobytes()
+    assert np.asarray(patch.image).sum() / 114 == pytest.approx(200 * patch.zoom.prod(), rel=0.1)
+    patch.shade(np.ones((10, 20), bool), (255, 0, 0), (500, -40))
+    assert whole.image.tobytes() == patch.image.tobytes()
 
 
 def test_letters_beyond_latin_are_drawn_as_themselves():

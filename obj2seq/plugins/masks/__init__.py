@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from obj2seq.plugins.masks import patches
-from obj2seq.plugins.masks.encoding import decode, encode, run_lengths
+from obj2seq.plugins.masks.encoding import decode, decode_patch, encode, run_lengths
 from obj2seq.plugins.masks.kind import Mask
 from obj2seq.plugins.masks.metric import CocoMasks
 from obj2seq.tasks import Kind, Metric, hookimpl
 from obj2seq.tasks.spec import builtin_spec
 
-__all__ = ["Mask", "decode", "encode", "patches", "run_lengths"]
+__all__ = ["Mask", "decode", "decode_patch", "encode", "patches", "run_lengths"]
 
 
 @hookimpl

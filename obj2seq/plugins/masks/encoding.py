@@ -1,60 +1,171 @@
-"""Masks as COCO stores them: polygons, or run lengths down the columns of the image."""
+"""Masks as COCO stores them: polygons, or run lengths down the columns of the image.
+
+pycocotools trusts its input: run lengths that do not add up make it loop forever, past Ctrl-C. So every
+mask from outside goes through `run_lengths` first.
+"""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as library
 
 RunLengths = dict[str, Any]
+Integers = NDArray[np.int64]
 
 _FARTHEST = 10
 """Image sizes. The library walks along a polygon's outline, so one far outside would exhaust memory."""
+_MOST_DIGITS = 7
+"""Of 5 bits each: enough for any compressed run length, which has 32 bits and a sign."""
+
+
+class Patch(NamedTuple):
+    """The part of an image around a mask. Work on it costs the object's area, not the image's."""
+
+    pixels: NDArray[Any]  # [height, width]
+    corner: tuple[int, int]  # x and y of its top left pixel in the image
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """Its rows and columns in the image."""
+        (x, y), (height, width) = self.corner, self.pixels.shape
+        return slice(y, y + height), slice(x, x + width)
+
+
+def trimmed(mask: NDArray[np.bool_]) -> Patch:
+    """The smallest patch that holds a mask of the whole image."""
+    rows = np.flatnonzero(mask.any(1))
+    if not len(rows):
+        return Patch(np.zeros((0, 0), bool), (0, 0))
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = np.flatnonzero(band.any(0))
+    return Patch(band[:, columns[0] : columns[-1] + 1], (int(columns[0]), int(rows[0])))
+
+
+def _numbers(raw: Any, what: str) -> NDArray[np.float64]:
+    try:
+        return np.array(raw, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{what} must be a list of numbers, not {raw!r:.80}") from None
 
 
 def polygons_of(raw: Any) -> list[NDArray[np.float64]]:
     """Polygons of [N, 2] points, from one flat list or several. Those of under three points are left out."""
     if not isinstance(raw, list):
         raise ValueError(f"{raw!r:.80} is neither polygons nor a run-length mask")
-    parts = [np.array(part, np.float64) for part in (raw if raw and isinstance(raw[0], list) else [raw])]
+    parts = [_numbers(part, "a polygon") for part in (raw if raw and isinstance(raw[0], list) else [raw])]
     if any(part.size % 2 or not np.isfinite(part).all() for part in parts):
         raise ValueError("a polygon must be pairs of finite x and y")
     return [part.reshape(-1, 2) for part in parts if part.size >= 6]
 
 
-def run_lengths(raw: Any, size: tuple[int, int]) -> RunLengths:
-    """Polygons, or plain or compressed run lengths, as the last, for an image of this width and height."""
+def _decompressed(text: str | bytes) -> Integers:
+    """The run lengths in COCO's compressed text. The library offers no way to read them.
+
+    A character, less 48, holds five bits of a signed number, lowest first; a sixth says that more follow.
+    """
+    codes = np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] >= 32:
+        raise ValueError("the mask's `counts` is not COCO's compressed text, or is cut short")
+    lasts = np.flatnonzero(codes < 32)
+    firsts = np.concatenate([[0], lasts[:-1] + 1])
+    digits = lasts - firsts + 1
+    if digits.max() > _MOST_DIGITS:
+        raise ValueError("the mask's `counts` is not COCO's compressed text")
+    positions = np.arange(len(codes)) - np.repeat(firsts, digits)
+    counts = np.add.reduceat((codes & 31) << (5 * positions), firsts)
+    is_negative = codes[lasts] >> 4
+    counts -= is_negative << (5 * digits)
+    # From the fourth on, each is stored as its difference from the one two before.
+    counts[1::2] = counts[1::2].cumsum()
+    counts[2::2] = counts[2::2].cumsum()
+    return counts
+
+
+def _changes(mask: RunLengths, size: tuple[int, int]) -> Integers:
+    """The positions, counted down the columns, at which a mask turns on or off. ValueError if malformed."""
     width, height = size
-    if not isinstance(raw, dict):
-        if not (polygons := polygons_of(raw)):
-            return encode(np.zeros((0, 0), bool), (0, 0), size)
-        if max(np.abs(polygon).max() for polygon in polygons) > _FARTHEST * max(size):
-            raise ValueError("a polygon lies far outside its image")
-        return library.merge(library.frPyObjects([p.ravel().tolist() for p in polygons], height, width))
-    if [int(side) for side in raw.get("size") or []] != [height, width]:
-        raise ValueError(f"the mask's `size` is {raw.get('size')}, but its image's is {[height, width]}")
-    counts = raw.get("counts")
-    if isinstance(counts, str | bytes):
-        return {"size": [height, width], "counts": counts}
-    if not isinstance(counts, list) or sum(counts) != width * height or min(counts) < 0:
-        raise ValueError(f"the mask's `counts` must add up to its {width * height} pixels")
-    return library.frPyObjects({"size": [height, width], "counts": counts}, height, width)
+    if _numbers(mask.get("size"), "the mask's `size`").tolist() != [height, width]:
+        raise ValueError(f"the mask's `size` is {mask.get('size')}, but its image's is {[height, width]}")
+    raw = mask.get("counts")
+    counts = _decompressed(raw) if isinstance(raw, str | bytes) else _numbers(raw, "the mask's `counts`")
+    if counts.ndim != 1 or not np.isfinite(counts).all() or (counts < 0).any() or (counts % 1).any():
+        raise ValueError(
+            "the mask's `counts` must be whole numbers, none negative, that add up to its pixels"
+        )
+    if (total := counts.sum()) != width * height:
+        raise ValueError(
+            f"the mask's `counts` add up to {total:.0f}, but its image has {width * height} pixels. "
+            "It may have been encoded at another size"
+        )
+    return _without_empty_runs(counts.cumsum().astype(np.int64), size)
+
+
+def _without_empty_runs(changes: Integers, size: tuple[int, int]) -> Integers:
+    """Two changes at one position cancel out, and one at the image's end changes nothing."""
+    changes = changes[changes < size[0] * size[1]]
+    if (changes[1:] > changes[:-1]).all():
+        return changes
+    positions, times = np.unique(changes, return_counts=True)
+    return positions[times % 2 == 1]
+
+
+def from_changes(changes: Integers, size: tuple[int, int]) -> RunLengths:
+    """The JSON of a mask that turns on and off at these rising positions, counted down the columns."""
+    width, height = size
+    edges = np.concatenate([[0], _without_empty_runs(changes, size), [width * height]])
+    plain = {"size": [height, width], "counts": (edges[1:] - edges[:-1]).tolist()}
+    return {"size": [height, width], "counts": library.frPyObjects(plain, height, width)["counts"].decode()}
+
+
+def run_lengths(raw: Any, size: tuple[int, int]) -> RunLengths:
+    """Check a mask for an image of this width and height, and give it as compressed run lengths.
+
+    `raw` is polygons, or plain or compressed run lengths. A malformed one raises ValueError.
+    """
+    if isinstance(raw, dict):
+        return from_changes(_changes(raw, size), size)
+    if not (polygons := polygons_of(raw)):
+        return from_changes(np.zeros(0, np.int64), size)
+    if max(np.abs(polygon).max() for polygon in polygons) > _FARTHEST * max(size):
+        raise ValueError("a polygon lies far outside its image")
+    width, height = size
+    outlines = [polygon.ravel().tolist() for polygon in polygons]
+    return library.merge(library.frPyObjects(outlines, height, width))
 
 
 def decode(mask: RunLengths) -> NDArray[np.bool_]:
-    """[height, width]."""
+    """What `run_lengths` or `encode` gave, as [height, width] of the whole image."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # from inside the library
         return library.decode(mask).view(bool)
 
 
+def decode_patch(raw: Any, size: tuple[int, int]) -> Patch:
+    """The smallest patch that holds a mask. `raw` is checked, and may be all that `run_lengths` takes."""
+    width, height = size
+    changes = _changes(raw if isinstance(raw, dict) else run_lengths(raw, size), size)
+    if not len(changes):
+        return Patch(np.zeros((0, 0), bool), (0, 0))
+    if len(changes) % 2:
+        changes = np.append(changes, width * height)
+    starts, lengths = changes[::2], changes[1::2] - changes[::2]
+    columns, rows = np.divmod(starts, height)
+    left, right = int(columns[0]), int(changes[-1] - 1) // height + 1
+    top, bottom = int(rows.min()), int((rows + lengths).max())
+    if bottom > height:  # A run goes on from the foot of one column to the head of the next.
+        top, bottom = 0, height
+
+    starts = (columns - left) * (bottom - top) + rows - top
+    edges = np.column_stack([starts, starts + lengths]).ravel()
+    counts = np.diff(edges, prepend=0, append=(right - left) * (bottom - top))
+    pixels = np.repeat(np.arange(len(counts)) % 2 == 1, counts)
+    return Patch(pixels.reshape(right - left, bottom - top).T, (left, top))
+
+
 def encode(patch: NDArray[np.bool_], corner: tuple[int, int], size: tuple[int, int]) -> RunLengths:
     """The JSON of a mask that is `patch` at `corner` and empty elsewhere. The work grows with the patch."""
-    (x, y), (width, height) = corner, size
-    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
-    # A run that goes on from the foot of one column to the head of the next does not end there.
-    changes, times = np.unique((columns + x) * height + rows + y, return_counts=True)
-    changes = changes[(times == 1) & (changes < width * height)]
-    counts = np.diff(changes, prepend=0, append=width * height).tolist()
-    packed = library.frPyObjects({"size": [height, width], "counts": counts}, height, width)
-    return {"size": [height, width], "counts": packed["counts"].decode()}
+    (x, y), height = corner, size[1]
+    changed = np.diff(patch, axis=0, prepend=False, append=False)
+    rows, columns = np.unravel_index(np.flatnonzero(changed), changed.shape)
+    return from_changes(np.sort((columns + x) * height + rows + y), size)

@@ -99,8 +99,7 @@ class Mask(Kind):
         if not (raw := self.find(annotation)):
             return None
         if isinstance(raw, dict):
-            mask = encoding.decode(encoding.run_lengths(raw, annotation.size))
-            return patches.of_bitmap(mask, self.options.resolution)
+            return patches.of_patch(encoding.decode_patch(raw, annotation.size), self.options.resolution)
         return patches.of_polygons(encoding.polygons_of(raw), self.options.resolution)
 
     def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> encoding.RunLengths:
@@ -110,7 +109,8 @@ class Mask(Kind):
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         if isinstance(written, dict):
             height, width = written["size"]
-            pen.region(encoding.decode(encoding.run_lengths(written, (width, height))))
+            patch = encoding.decode_patch(written, (width, height))
+            pen.region(patch.pixels, patch.corner)
         else:
             for polygon in encoding.polygons_of(written):
                 pen.line(polygon.tolist(), closed=True)

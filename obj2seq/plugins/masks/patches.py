@@ -14,6 +14,7 @@ from torch import Tensor
 
 from obj2seq.plugins.detection import cell_centres
 from obj2seq.plugins.masks import encoding
+from obj2seq.plugins.masks.encoding import Patch
 from obj2seq.tasks import Affine, geometry
 
 FRAME = 6
@@ -67,14 +68,14 @@ def resampled(value: Tensor, like: Tensor) -> Tensor:
     return sample(value, to_pixels(like, cell_centres(side_of(like), like.device)))
 
 
-def of_bitmap(mask: NDArray[np.bool_], side: int) -> Tensor | None:
-    """The value of a mask over the whole image, or None if it is empty."""
-    columns, rows = np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))
-    if not len(rows):
+def of_patch(patch: Patch, side: int) -> Tensor | None:
+    """The value of a mask's smallest patch, or None if it is empty."""
+    if not patch.pixels.size:
         return None
-    x0, y0, x1, y1 = box = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
-    patch = Image.fromarray(np.ascontiguousarray(mask[y0:y1, x0:x1], np.float32))
-    cells = np.array(patch.resize((side, side), Image.Resampling.BOX))
+    rows, columns = patch.window
+    box = columns.start, rows.start, columns.stop, rows.stop
+    picture = Image.fromarray(np.ascontiguousarray(patch.pixels, np.float32))
+    cells = np.array(picture.resize((side, side), Image.Resampling.BOX))
     return over_box(torch.tensor(box, dtype=torch.float32), torch.from_numpy(cells).flatten())
 
 
@@ -95,12 +96,12 @@ def of_polygons(polygons: list[NDArray[np.float64]], side: int) -> Tensor | None
     return over_box(box, torch.from_numpy(cells).flatten()) if cells.any() else None
 
 
-def pasted(value: Tensor, size: tuple[int, int]) -> tuple[NDArray[np.float32], tuple[int, int]]:
-    """One mask at the pixels of an image that its frame covers, and that patch's top left corner."""
+def pasted(value: Tensor, size: tuple[int, int]) -> Patch:
+    """One mask's probabilities at the pixels of an image that its frame covers."""
     numbers, side = value.detach().numpy(), side_of(value)
     a, b, x, c, d, y = numbers[:FRAME].tolist()
     determinant = a * d - b * c
-    nothing = np.zeros((0, 0), np.float32), (0, 0)
+    nothing = Patch(np.zeros((0, 0), np.float32), (0, 0))
     if determinant == 0 or not math.isfinite(determinant + x + y):
         return nothing
     xs, ys = (x, x + a, x + b, x + a + b), (y, y + c, y + d, y + c + d)
@@ -112,4 +113,4 @@ def pasted(value: Tensor, size: tuple[int, int]) -> tuple[NDArray[np.float32], t
     to_cells = [side * entry / determinant for entry in (d, -b, d * x - b * y, -c, a, a * y - c * x)]
     bitmap = Image.fromarray(numbers[FRAME:].reshape(side, side))
     patch = bitmap.transform((x1 - x0, y1 - y0), Image.Transform.AFFINE, to_cells, Image.Resampling.BILINEAR)
-    return np.asarray(patch), (x0, y0)
+    return Patch(np.asarray(patch), (x0, y0))

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
 from obj2seq.plugins.detection import enlarged
-from obj2seq.plugins.masks import Mask, decode, encode, patches, run_lengths
+from obj2seq.plugins.masks import Mask, decode_patch, encode, patches
+from obj2seq.plugins.masks.encoding import RunLengths, trimmed
+from obj2seq.plugins.panoptic.files import read_segment
 from obj2seq.plugins.panoptic.head import AttentionMapHead, detr_names
 from obj2seq.tasks import Annotation, Category, Frame, Head, HeadSizes, Objects, Term, geometry
 
@@ -24,13 +23,6 @@ _SMALLEST_SEGMENT = 5
 
 def is_stuff(category: Category) -> bool:
     return category.extra.get("isthing", 1) in (0, "0")
-
-
-@lru_cache(maxsize=2)
-def _segment_ids(file: str, changed: int) -> NDArray[np.uint32]:
-    """A panoptic PNG, [height, width]. An image's segments are read one after another, hence the cache."""
-    with Image.open(file) as picture:
-        return np.asarray(picture.convert("RGBA")).view("<u4")[..., 0] & 0xFFFFFF
 
 
 class Segment(Mask):
@@ -77,31 +69,25 @@ class Segment(Mask):
             return image.expand_as(frame.box)
         return enlarged(geometry.clip(super().region(frame), image), 1)
 
-    def pixels(self, annotation: Annotation) -> NDArray[np.bool_] | None:
-        """The true segment, [height, width]."""
-        if not (raw := self.find(annotation)):
-            return None
-        if "file" not in raw:
-            return decode(run_lengths(raw, annotation.size))
+    def whole(self, annotation: Annotation) -> RunLengths | None:
+        raw = self.find(annotation)
+        if not (isinstance(raw, dict) and "file" in raw):
+            return super().whole(annotation)
         try:
-            ids = _segment_ids(raw["file"], Path(raw["file"]).stat().st_mtime_ns)
-        except OSError as error:
-            raise ValueError(f"{raw['file']} cannot be read: {error}") from error
-        if ids.shape[::-1] != annotation.size:
-            raise ValueError(f"{raw['file']} is {ids.shape[::-1]} pixels, but its image is {annotation.size}")
-        return ids == int(raw["id"])
-
-    def whole(self, annotation: Annotation) -> dict[str, Any] | None:
-        mask = self.pixels(annotation)
-        return None if mask is None else encode(mask, (0, 0), annotation.size)
+            segment_id = int(raw["id"])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise ValueError(f"a segment of {raw['file']} has no whole number as its `id`") from None
+        return read_segment(str(raw["file"]), segment_id, annotation.size)
 
     def read(self, annotation: Annotation) -> Tensor | None:
-        mask = self.pixels(annotation)
-        return None if mask is None else patches.of_bitmap(mask, self.options.resolution)
+        if (mask := self.whole(annotation)) is None:
+            return None
+        return patches.of_patch(decode_patch(mask, annotation.size), self.options.resolution)
 
-    def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> dict[str, Any]:
+    def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> RunLengths:
         if value.dtype == torch.bool:
-            return encode(value.numpy(), (0, 0), size)
+            patch = trimmed(value.numpy())
+            return encode(patch.pixels, patch.corner, size)
         return super().write(value, class_name, size)
 
     def head(self, sizes: HeadSizes) -> Head:
@@ -113,40 +99,39 @@ class Segment(Mask):
 
     def _owners(
         self, objects: Objects, rows: list[int], size: tuple[int, int]
-    ) -> tuple[NDArray[np.int32], list[int]]:
-        """The row that wins each pixel, or -1; and the rows that won enough to stay."""
+    ) -> tuple[NDArray[np.int32], dict[int, tuple[slice, slice]]]:
+        """The row that wins each pixel, or -1; and the window of each row that won enough to stay."""
         owner, best = np.full(size[::-1], -1, np.int32), np.zeros(size[::-1], np.float32)
-        needed = np.full(len(objects), _SMALLEST_SEGMENT)
+        needed, windows = dict.fromkeys(rows, _SMALLEST_SEGMENT), {}
         for row in rows:
-            claim, (x, y) = patches.pasted(objects.fields[self.field][row], size)
+            patch = patches.pasted(objects.fields[self.field][row], size)
+            claim, window = patch.pixels, patch.window
             if not self.options.published:
                 # A repeat of a better object wins only scraps, and is dropped for that.
-                needed[row] = max(needed[row], np.count_nonzero(claim > 0.5) // 2)
+                needed[row] = max(needed[row], int(np.count_nonzero(claim > 0.5)) // 2)
                 claim = claim * (claim > 0.1) * float(objects.score[row])
-            window = np.s_[y : y + claim.shape[0], x : x + claim.shape[1]]
             wins = claim > best[window]
-            best[window][wins], owner[window][wins] = claim[wins], row
-        won = np.bincount(owner.ravel() + 1, minlength=len(objects) + 1)[1:]
-        return owner, [row for row in rows if won[row] >= needed[row]]
+            np.copyto(best[window], claim, where=wins)
+            np.copyto(owner[window], row, where=wins)
+            windows[row] = window
+        kept = (row for row in rows if np.count_nonzero(owner[windows[row]] == row) >= needed[row])
+        return owner, {row: windows[row] for row in kept}
 
     def finish(self, objects: Objects, size: tuple[int, int], names: list[str]) -> Objects:
         """Give each pixel to the object that claims it most, and join the segments of each stuff."""
-        rows = (
-            (objects.known[self.field] & (objects.score >= self.options.threshold)).nonzero()[:, 0].tolist()
-        )
-        owner, kept = self._owners(objects, rows, size)
-        if kept != rows:  # The others only gain by their leaving, so once more is enough.
-            owner, kept = self._owners(objects, kept, size)
-        # NumPy's zeros take no memory until written to, and most rows never are.
-        masks, known = (
-            np.zeros((len(objects), *size[::-1]), bool),
-            torch.zeros(len(objects), dtype=torch.bool),
-        )
+        is_candidate = objects.known[self.field] & (objects.score >= self.options.threshold)
+        rows = is_candidate.nonzero()[:, 0].tolist()
+        owner, windows = self._owners(objects, rows, size)
+        if len(windows) < len(rows):  # The others only gain by their leaving, so once more is enough.
+            owner, windows = self._owners(objects, list(windows), size)
+        # NumPy's zeros take no memory until written to, and most pixels never are.
+        masks = np.zeros((len(objects), *size[::-1]), bool)
+        known = torch.zeros(len(objects), dtype=torch.bool)
         stuff, first = set(self.options.stuff or []), dict[str, int]()
-        for row in sorted(kept, key=lambda row: -float(objects.score[row])):
+        for row in sorted(windows, key=lambda row: -float(objects.score[row])):
             name = names[int(objects.classes[row])]
             joined = first.setdefault(name, row) if name in stuff else row
-            masks[joined] |= owner == row
+            masks[joined][windows[row]] |= owner[windows[row]] == row
             known[joined] = True
         finished = objects.with_fields({self.field: torch.from_numpy(masks)})
         return replace(finished, known=objects.known | {self.field: known})

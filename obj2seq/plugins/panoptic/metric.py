@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from obj2seq.plugins.detection import read_truth, reading_prediction, true_objects
-from obj2seq.plugins.masks import decode, run_lengths
+from obj2seq.plugins.masks import decode_patch
 from obj2seq.plugins.panoptic.kind import Segment, is_stuff
 from obj2seq.tasks import Evaluation
 
@@ -26,12 +26,16 @@ class _Partition:
     """An image's segments, numbered from 1. Where two overlap the first wins; 0 is void."""
 
     def __init__(self, size: tuple[int, int]) -> None:
+        self.size = size
         self.ids = np.zeros(size[::-1], np.int64)
         self.names = [""]
         self.crowd = [False]
 
-    def add(self, mask: NDArray[np.bool_], name: str, crowd: bool = False) -> None:
-        self.ids[mask & (self.ids == 0)] = len(self.names)
+    def add(self, mask: Any, name: str, crowd: bool = False) -> None:
+        """`mask` is polygons or run lengths."""
+        patch = decode_patch(mask, self.size)
+        ids = self.ids[patch.window]
+        ids[patch.pixels & (ids == 0)] = len(self.names)
         self.names.append(name)
         self.crowd.append(crowd)
 
@@ -83,19 +87,17 @@ class PanopticQuality:
             size = truths[0].annotation.size
             true, found = _Partition(size), _Partition(size)
             for entry in truths:
-                if (mask := read_truth(evaluation, entry, kind.field, kind.pixels)) is not None:
-                    true.add(
-                        mask, entry.annotation.category.name, evaluation.truth.crowd[entry.annotation.row]
-                    )
+                if (mask := read_truth(evaluation, entry, kind.field, kind.whole)) is not None:
+                    is_crowd = evaluation.truth.crowd[entry.annotation.row]
+                    true.add(mask, entry.annotation.category.name, is_crowd)
             with reading_prediction(record, kind.field):
                 for one in sorted(record["objects"], key=lambda one: -one["score"]):
                     if one["class"] in known and one.get(kind.field):
-                        found.add(decode(run_lengths(one[kind.field], size)), one["class"])
+                        found.add(one[kind.field], one["class"])
             _compare(true, found, tallies)
 
-        stuff = {category.name for category in categories if is_stuff(category)} | set(
-            kind.options.stuff or []
-        )
+        stuff = {category.name for category in categories if is_stuff(category)}
+        stuff.update(kind.options.stuff or [])
         groups = {"": set(tallies), "_things": tallies.keys() - stuff, "_stuff": tallies.keys() & stuff}
         return {
             figure + ending: value
