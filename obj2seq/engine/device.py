@@ -46,3 +46,14 @@ def choose_precision(name: str | torch.dtype, device: torch.device) -> torch.dty
     if name.lower() not in PRECISIONS:
         raise UserError(f"--precision: {unknown('precision', name, ['auto', *PRECISIONS])}")
     return PRECISIONS[name.lower()]
+
+
+def choose_training_precision(name: str, device: torch.device) -> torch.dtype:
+    """As `choose_precision`. With a loss scale, training can also use a GPU that is fast only in float16."""
+    dtype = choose_precision(name, device)
+    if dtype == torch.float16 and device.type == "cpu":
+        raise UserError("--precision: training in fp16 needs a GPU. On a CPU, choose bf16 or fp32.")
+    is_open = name.lower() == "auto" and dtype == torch.float32
+    if is_open and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 7:
+        return torch.float16  # V100, T4 and the RTX 20 series
+    return dtype

@@ -153,7 +153,7 @@ def train(
     registry = Registry(plugins)
     keep_freed_memory()
 
-    with joined(device, precision) as processes:
+    with joined(device, precision, training=True) as processes:
         display = Display(processes.is_main, progress)
         sources = processes.main_first(lambda: open_sources(listed, val, registry, display.note))
         folder = RunFolder(Path(out).expanduser(), _identity(origin, overrides, sources, seed, registry))
