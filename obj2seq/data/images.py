@@ -1,41 +1,56 @@
 """Opening images. Training and prediction see the same picture: upright, RGB, 8 bits a channel."""
 
+import io
+import logging
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from random import Random
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from obj2seq.data import bands, pixel_ranges
+from obj2seq.data.bands import Bands, UnusableImage
+from obj2seq.engine.extras import require
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.resize import PixelRange
 
 IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".avif",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".hif"),
 )
+UNREAD_SUFFIXES = (
+    *(".jp2", ".j2k", ".jpx", ".jxl", ".jxr", ".exr", ".hdr", ".pfm", ".psd", ".svg", ".tga", ".pcx", ".qoi"),
+    *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw"),  # cameras
+    *(".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".fits", ".fit", ".ecw", ".sid"),
+    *(".svs", ".ndpi", ".mrxs", ".czi", ".nd2", ".lif", ".lsm"),  # microscopes
+)
+"""The endings of images that cannot be read. Such files are named to the user, never passed over."""
 MAX_IMAGE_PIXELS = 500_000_000
 
 # Pillow's own limit is below the size of aerial and slide images.
 Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
 
+ImageFile = str | Path | bytes
+"""A file's path, or its content."""
+
 # Pillow knows further formats, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "PPM")
-# What Pillow's parsers raise on damaged bytes.
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, struct.error)
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# What the parsers raise on damaged bytes.
+_DAMAGE = (
+    *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
+    struct.error,
+)
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_RANGE_SAMPLE = 100  # images
+_RANGE_SAMPLE_VALUES = 10**9  # Fewer images are enough when they are huge.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -71,9 +86,14 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
 
 
+def is_unread_image(name: str) -> bool:
+    """Whether a file name is that of an image in a format that cannot be read, such as DICOM."""
+    return name.lower().endswith(UNREAD_SUFFIXES) and not name.startswith(".")
+
+
 def _orientation(image: Image.Image) -> int:
     """The EXIF orientation in the header. Pillow turns a TIFF itself."""
-    if image.format == "TIFF" or not image.info.keys() & {"exif", "xmp"}:
+    if image.format == "TIFF" or not image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
         return 1
     try:
         # Not PNG's own method, which would decode the pixels.
@@ -83,60 +103,140 @@ def _orientation(image: Image.Image) -> int:
     return orientation if orientation in _UPRIGHT else 1
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """The picture as a viewer shows it: upright, RGB, and white where it is transparent."""
-    turn = _UPRIGHT.get(_orientation(image))
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB")
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
     image.info = {}  # Or the next reader would turn it again.
-    return image if turn is None else image.transpose(turn)
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+
+
+def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> Image.Image:
+    """The picture as a viewer shows it: upright, RGB, and white where it is transparent."""
+    orientation = _orientation(image)
+    if bands.is_deep(image) or image.has_transparency_data:
+        return _upright(bands.of_image(image).to_rgb(pixel_range), orientation)
+    return _upright(image.convert("RGB"), orientation)
+
+
+class _Opened(NamedTuple):
+    """A file whose header has been read."""
+
+    file: BinaryIO
+    image: Image.Image | None  # None for a TIFF that Pillow would read wrongly, or not at all
+    size: tuple[int, int]  # as stored
+    orientation: int
+
+    def deep_bands(self) -> Bands | None:
+        """The decoded values, unless this is an 8-bit picture that Pillow reads."""
+        if self.image is None:
+            from obj2seq.data import tiff
+
+            return tiff.read_bands(self.file)
+        return bands.read_deep(self.image, self.file)
+
+
+def _formats_for(start: bytes) -> tuple[str, ...]:
+    """The formats that Pillow may try on a file. The HEIC library is loaded only for a file that needs it."""
+    if start[4:8] != b"ftyp" or start[8:12] not in _HEIF_BRANDS or b"avif" in start:
+        return _FORMATS
+    try:
+        require("pillow_heif", "Reading HEIC", "heic").register_heif_opener()
+    except UserError as error:
+        raise UnusableImage(str(error)) from error
+    return ("HEIF",)
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+
+
+@lru_cache(maxsize=1000)  # Each file is named once.
+def _note_animation(name: str) -> None:
+    logging.getLogger(__name__).warning(
+        "%s: only the first frame of an animation is read. To use all, save them as images or as a video.",
+        name,
+    )
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
+def _named_errors(name: str) -> Iterator[None]:
     try:
-        with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:  # noqa: PTH123
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            yield image, file
+        yield
+    except UnusableImage as error:
+        raise ImageError(name, str(error)) from error
     except Image.DecompressionBombError as error:
         reason = f"larger than the limit of {MAX_IMAGE_PIXELS:,} pixels. Cut it into tiles, or shrink it."
-        raise ImageError(path, reason) from error
+        raise ImageError(name, reason) from error
     except FileNotFoundError as error:
-        raise ImageError(path, "no such file.") from error
+        raise ImageError(name, "no such file.") from error
     except UnidentifiedImageError as error:
-        reason = f"not an image in a format that can be read ({', '.join(_FORMATS)}). Convert or replace it."
-        raise ImageError(path, reason) from error
+        formats = ", ".join([*_FORMATS, "HEIC"])
+        reason = f"not an image in a format that can be read ({formats}). Convert or replace it."
+        raise ImageError(name, reason) from error
     except _DAMAGE as error:
-        raise ImageError(path, f"the image cannot be read ({error}). Replace or remove it.") from error
+        raise ImageError(name, f"the image cannot be read ({error}). Replace or remove it.") from error
 
 
-def read_image(path: str | Path, at_least: tuple[int, int] | None = None) -> Image.Image:
+@contextmanager
+def _opened(source: ImageFile) -> Iterator[_Opened]:
+    name = "The image in memory" if isinstance(source, bytes) else str(source)
+    with (
+        _named_errors(name),
+        io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,  # noqa: PTH123
+    ):
+        start = file.read(32)
+        if start.startswith(_TIFF_STARTS):
+            if is_unread_image(name):  # Raw files are TIFFs whose first page is only a preview.
+                raise UnidentifiedImageError
+            from obj2seq.data import tiff
+
+            page = tiff.read_page(file)
+            _check_size(*page.size)
+            if not page.suits_pillow:
+                yield _Opened(file, None, page.size, page.orientation)
+                return
+        with Image.open(file, formats=_formats_for(start)) as image:
+            _check_size(*image.size)
+            if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
+                _note_animation(name)
+            yield _Opened(file, image, image.size, _orientation(image))
+
+
+def _decode_smaller(image: Image.Image, needed: tuple[int, int]) -> None:
+    for factor in (8, 4, 2):
+        sides = zip(image.size, needed, strict=True)
+        if all(side % factor == 0 and side >= factor * least for side, least in sides):
+            image.draft(None, (image.width // factor, image.height // factor))
+            return
+
+
+def read_image(
+    path: ImageFile, at_least: tuple[int, int] | None = None, pixel_range: PixelRange = None
+) -> Image.Image:
     """An image file as an upright RGB picture.
 
-    Given an upright size that is enough, a JPEG may come smaller by a whole factor, which decodes faster.
+    Args:
+        path: The file, or its content.
+        at_least: An upright size that is enough. A JPEG may then come smaller by a whole factor, which
+            decodes faster.
+        pixel_range: The model's `Resize.pixel_range`, for images of more than 8 bits.
     """
-    with _opened(path) as (image, _):
-        if at_least is not None:
-            needed = at_least[::-1] if _orientation(image) > 4 else at_least
-            for factor in (8, 4, 2):
-                sides = zip(image.size, needed, strict=True)
-                if all(side % factor == 0 and side >= factor * least for side, least in sides):
-                    image.draft(None, (image.width // factor, image.height // factor))
-                    break
-        return to_rgb(image)
+    with _opened(path) as opened:
+        if deep := opened.deep_bands():
+            return _upright(deep.to_rgb(pixel_range), opened.orientation)
+        assert opened.image is not None
+        if at_least is not None and opened.image.format in ("JPEG", "MPO"):
+            _decode_smaller(opened.image, at_least[::-1] if opened.orientation > 4 else at_least)
+        return to_rgb(opened.image)
 
 
 def read_header(path: str | Path, whole: bool = False) -> Header:
     """An image's size, once it is seen not to be cut short or, with `whole`, to have no damage anywhere."""
-    with _opened(path) as (image, file):
-        turned = _orientation(image) > 4
-        header = Header(image.height, image.width, True) if turned else Header(*image.size, False)
+    with _opened(path) as opened:
+        file, image, (width, height), orientation = opened
+        header = Header(height, width, True) if orientation > 4 else Header(width, height, False)
+        if image is None:
+            opened.deep_bands()
+            return header
         ending = _ENDINGS.get(image.format or "", b"")
         file.seek(-len(ending), os.SEEK_END)
         if not ending or file.read() != ending:
@@ -147,3 +247,18 @@ def read_header(path: str | Path, whole: bool = False) -> Header:
             image.draft("L", (1, 1))
             image.load()
         return header
+
+
+def find_range(paths: Sequence[str] | Sequence[Path]) -> PixelRange:
+    """The `pixel_range` that suits these images, from a fixed sample of them. None if all have 8 bits."""
+    extents, values_read = [], 0
+    for position in Random(0).sample(range(len(paths)), min(len(paths), _RANGE_SAMPLE)):
+        # Unreadable images are named by `read_header`.
+        with suppress(ImageError), _opened(paths[position]) as opened:
+            deep = opened.deep_bands()
+            if deep and deep.colour.dtype != np.uint8:
+                extents.append(pixel_ranges.measure(deep.colour, deep.no_data))
+                values_read += deep.colour.size
+        if values_read > _RANGE_SAMPLE_VALUES:
+            break
+    return pixel_ranges.common_range([extent for extent in extents if extent])

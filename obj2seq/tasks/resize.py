@@ -1,8 +1,13 @@
-"""The size at which a network sees an image."""
+"""The size and the brightness at which a network sees an image."""
 
-from pydantic import PositiveFloat, PositiveInt
+from typing import Any, Literal
+
+from pydantic import PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from obj2seq.tasks.settings import Settings
+
+PixelRange = tuple[float, float] | Literal["per-image", "full"] | None
+"""How images of more than 8 bits are brought to 8. See `Resize.pixel_range`."""
 
 
 class Resize(Settings):
@@ -18,6 +23,22 @@ class Resize(Settings):
     """Stretch every image to this width over height; null keeps its shape."""
     antialias: bool = True
     """Average over all pixels when shrinking. Some imported models were trained without."""
+    pixel_range: PixelRange = None
+    """The values that become black and white in 16-bit and float images, such as [0, 4095]. With null,
+    training finds them in the data. `per-image` finds them in each image, and `full` takes all that
+    the type can hold. 8-bit images are never changed."""
+
+    @field_validator("pixel_range", mode="wrap")
+    @classmethod
+    def _check_range(cls, given: Any, parse: Any) -> PixelRange:
+        advice = "give [black, white] with black below white, such as [0, 4095], or `per-image`, or `full`"
+        try:
+            pixel_range = parse(given)
+        except ValidationError:
+            raise ValueError(advice) from None
+        if isinstance(pixel_range, tuple) and pixel_range[0] >= pixel_range[1]:
+            raise ValueError(advice)
+        return pixel_range
 
     def with_size(self, size: int | None) -> "Resize":
         """The same rule at another short side; the long side's limit keeps its proportion."""
