@@ -88,7 +88,7 @@ def _precision(mixed_precision: str | None) -> str | None:
 
 
 def parse_options(arguments: list[str]) -> LaunchOptions:
-    """The options among the launcher's `arguments` and in its config file. Those that we cannot honour raise."""
+    """The options in the launcher's `arguments` and config file. Those that we cannot honour raise."""
     from accelerate.commands.launch import launch_command_parser
 
     typed = launch_command_parser().parse_args(arguments)

@@ -50,7 +50,7 @@ class Processes:
         if (self.launch.processes or 1) > self.count:
             raise UserError(
                 f"accelerate launch --num_processes {self.launch.processes} started only {self.count}. "
-                "Add --multi_gpu. For processes on a CPU, also leave out --cpu and set ACCELERATE_USE_CPU=true."
+                "Add --multi_gpu. On a CPU, also leave out --cpu and set ACCELERATE_USE_CPU=true."
             )
         if self.count > 1:
             # Small messages go from host to host, so that they never wait for a GPU.
@@ -65,7 +65,7 @@ class Processes:
         from accelerate.state import AcceleratorState
         from accelerate.utils import TorchDynamoPlugin
 
-        # A process's own batch-norm statistics are as good as the first's, and sending them costs a collective.
+        # Training never reads the running statistics of batch norm, so no step has to send them.
         handlers = [DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)]
         local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if self.device.type == "cuda" and local > torch.cuda.device_count():

@@ -140,9 +140,8 @@ class Learner:
         losses, terms = [], []
         for position, batch in enumerate(batches, self.processes.rank * len(batches)):
             seed_torch(self.device, self.seed, step, position)
-            images = batch.images.map(lambda tensor: tensor.to(self.device, non_blocking=True))
             with self.processes.accelerator.autocast(), self._norms:
-                loss = self.network(images, batch.targets, divisors)
+                loss = self.network(batch, divisors)
             if loss.total.requires_grad:  # Not if only a field is trained, and no object here has it.
                 (self.scaler.scale(loss.total) if self.scaler else loss.total).backward()
             losses.append(loss.total.detach())

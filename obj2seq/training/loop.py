@@ -142,8 +142,8 @@ class Loop:
 
     def _step(self, micro_batches: list[Batch]) -> None:
         progress, before = self.progress, self.progress.seconds
-        own = torch.stack([self.learner.network.divisors(batch.targets) for batch in micro_batches])
-        divisors = self._agree(own.sum(0))
+        own = [self.learner.network.divisors(batch.targets) for batch in micro_batches]
+        divisors = own[0].with_values(self._agree(torch.stack([part.as_tensor() for part in own]).sum(0)))
         if self._stopping:
             self._stop()
         share = self.schedule.next_share(progress, progress.seconds - before)
