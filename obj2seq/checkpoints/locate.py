@@ -1,10 +1,11 @@
 """From what a user calls a model to its checkpoint."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
+from obj2seq.checkpoints import hub
 from obj2seq.checkpoints.format import CONFIG, LAST, WEIGHTS, Checkpoint, is_ours, read
+from obj2seq.engine.terminal import note
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 
@@ -23,28 +24,23 @@ def is_hub_id(path: Path) -> bool:
 
 
 def _download(repository: str) -> Path:
-    """Fetch the configs and the weights, or find them in the hub's cache."""
-    from huggingface_hub import errors, hf_hub_download
-
     try:
-        folder = Path(hf_hub_download(repository, CONFIG)).parent
-        # The folder is named after its commit: the weights are those that belong to this config.
-        try:
-            hf_hub_download(repository, WEIGHTS, revision=folder.name)
-        except errors.EntryNotFoundError:
-            if is_ours(folder):
-                raise
-            hf_hub_download(repository, "pytorch_model.bin", revision=folder.name)
-        if not is_ours(folder):
-            with suppress(errors.EntryNotFoundError):
-                hf_hub_download(repository, "preprocessor_config.json", revision=folder.name)
+        return hub.download(repository)
     except Exception as error:  # A proxy's refusal or a lost connection comes as the HTTP library's error.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
             f"{repository}: no such file or folder, and the Hugging Face Hub did not provide it "
             f"({reason}). {_WHAT_A_MODEL_IS}"
         ) from error
-    return folder
+
+
+def _refuse_broken_links(folder: Path) -> None:
+    """A folder of the Hub's cache holds links, which a copy or a clean-up can break."""
+    for name in (CONFIG, WEIGHTS, hub.PREPROCESSOR):
+        if (folder / name).is_symlink() and not (folder / name).exists():
+            raise UserError(
+                f"{folder / name}: links to a file that is gone. Copy or download the model again."
+            )
 
 
 def locate(source: str | Path) -> Path:
@@ -66,8 +62,15 @@ def locate(source: str | Path) -> Path:
 def load(source: str | Path, registry: Registry) -> Checkpoint:
     """Load a run folder, a checkpoint, a foreign file or folder, or a Hugging Face id."""
     path = locate(source)
+    _refuse_broken_links(path)
     if is_ours(path):
         return read(path, registry)
     from obj2seq.checkpoints.importers import import_model
 
-    return import_model(path, registry)
+    checkpoint = import_model(path, registry)
+    if path.is_dir() and not (path / hub.PREPROCESSOR).exists():
+        note(
+            f"{source} has no {hub.PREPROCESSOR}, so images are resized and normalised as for the published "
+            "DETR. If this model was trained otherwise, save its image processor into its folder."
+        )
+    return checkpoint
