@@ -7,6 +7,7 @@ import typer
 
 from obj2seq.cli import about, models
 from obj2seq.engine.allocator import keep_freed_memory
+from obj2seq.engine.terminal import make_logs_printable, printable
 
 # Plain help: rich's takes longer to import than all the rest.
 app = typer.Typer(
@@ -36,6 +37,7 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake, or a fault of the file system, ends with a message and status 2."""
     keep_freed_memory()
+    make_logs_printable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
     try:
@@ -45,5 +47,5 @@ def main(arguments: list[str] | None = None) -> None:
 
         if not isinstance(error, UserError | OSError):
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(error, keep_lines=True)}", file=sys.stderr)
         sys.exit(2)

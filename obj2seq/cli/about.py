@@ -41,12 +41,16 @@ def check(
     rows += [["objects", *(split["objects"] for split in splits.values())]]
     rows += [[f"  {name}", *(split["classes"].get(name, 0) for split in splits.values())] for name in names]
     print_table(["", *splits], rows)
-    print_line(f"\nTasks: {', '.join(summary.tasks) or 'none'}")
+    print_line()
+    print_line(f"Tasks: {', '.join(summary.tasks) or 'none'}")
     problems = sorted(summary.problems, key=lambda problem: not problem.fatal)
     fatal = sum(problem.fatal for problem in problems)
     print_line(f"Problems: {len(problems):,}" + (f", of which {fatal:,} must be fixed" if fatal else ""))
     for problem in problems[:_MOST_PROBLEMS]:
-        print_line(f"  {'must fix' if problem.fatal else 'note'}: {problem}")
+        # Only a faulty task spec is explained in several lines.
+        print_line(
+            f"  {'must fix' if problem.fatal else 'note'}: {problem}", keep_lines=problem.kind == "tasks"
+        )
     if len(problems) > _MOST_PROBLEMS:
         print_line(f"  ... and {len(problems) - _MOST_PROBLEMS:,} more; --json FILE lists them all.")
     if fatal:

@@ -1,7 +1,9 @@
-"""Printing results. Names of files and classes are text, never markup."""
+"""Printing results. Names of files and classes are text, never markup or commands to the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
+
+from obj2seq.engine.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -13,8 +15,9 @@ def _console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False)
 
 
-def print_line(text: object = "") -> None:
-    _console().out(str(text))
+def print_line(text: object = "", keep_lines: bool = False) -> None:
+    """One line, even if a name in it has a line feed, unless `keep_lines` is set."""
+    _console().out(printable(text, keep_lines))
 
 
 def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
@@ -25,9 +28,9 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
     table = Table(box=None, show_header=header is not None, pad_edge=False)
     for column, title in enumerate(header or [""] * len(listed[0])):
         is_number = any(isinstance(row[column], int) for row in listed)
-        table.add_column(title, justify="right" if is_number else "left", overflow="fold")
+        table.add_column(printable(title), justify="right" if is_number else "left", overflow="fold")
     for row in listed:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
     _console().print(table)
 
 

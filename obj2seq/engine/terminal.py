@@ -1,8 +1,10 @@
 """Notes and progress for the person who waits. They go to stderr, so that results can be piped."""
 
+import logging
 import re
+import warnings
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
@@ -18,6 +20,25 @@ def printable(text: object, keep_lines: bool = False) -> str:
     """
     lines = str(text).split("\n") if keep_lines else [str(text)]
     return "\n".join(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], line) for line in lines)
+
+
+class _PrintableLog(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record), keep_lines=True)
+
+
+_format_warning = warnings.formatwarning
+
+
+def _printable_warning(*arguments: Any, **options: Any) -> str:
+    return printable(_format_warning(*arguments, **options), keep_lines=True)
+
+
+def make_logs_printable() -> None:
+    """Pass log messages and warnings through `printable`. It affects the process, so only commands do it."""
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_PrintableLog())
+    warnings.formatwarning = _printable_warning
 
 
 def note(message: object) -> None:
