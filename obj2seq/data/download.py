@@ -9,10 +9,11 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 from zipfile import BadZipFile, ZipFile
 
-from filelock import FileLock
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
+from obj2seq.engine.terminal import note
 from obj2seq.tasks.errors import UserError
 
 # The bucket behind images.cocodataset.org, under the name that its certificate is valid for.
@@ -115,6 +116,14 @@ def _download(url: str, folder: Path, work: Path, progress: Progress) -> None:
     archive.unlink()
 
 
+def _wait_for(lock: BaseFileLock, folder: Path) -> AcquireReturnProxy:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        note(f"Another command is downloading into {folder}. Waiting for it to end.")
+        return lock.acquire()
+
+
 def download_coco(folder: str | Path, progress: bool = True, source: str = COCO) -> Path:
     """Put COCO 2017's train and val images and annotations into `folder`: 20 GB, and twice that meanwhile.
 
@@ -127,7 +136,10 @@ def download_coco(folder: str | Path, progress: bool = True, source: str = COCO)
     columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TimeRemainingColumn())
     try:
         work.mkdir(parents=True, exist_ok=True)
-        with FileLock(work / "lock"), Progress(*columns, console=console, disable=not progress) as bars:
+        with (
+            _wait_for(FileLock(work / "lock"), folder),
+            Progress(*columns, console=console, disable=not progress) as bars,
+        ):
             for archive in ARCHIVES:
                 _download(f"{source}/{archive}", folder, work, bars)
     except OSError as error:

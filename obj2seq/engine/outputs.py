@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from obj2seq.engine.locks import sole_writer
 from obj2seq.tasks.errors import UserError
+
+_PATIENCE = 0.5
+"""Seconds to wait for another command, which may only be checking the same file."""
 
 
 @dataclass(frozen=True)
@@ -35,26 +39,31 @@ class Output:
                         "Choose another name, or remove the file."
                     )
             path.parent.mkdir(parents=True, exist_ok=True)
-            if not _partial(path).exists():
-                _partial(path).touch()
-                _partial(path).unlink()
+            with sole_writer(path.resolve(), _PATIENCE):
+                if not _partial(path).exists():
+                    _partial(path).touch()
+                    _partial(path).unlink()
         return path
 
     @contextmanager
     def writing(self, path: str | Path) -> Iterator[Path]:
-        """A file to fill, which takes the place of `path` at the end. After a failure it keeps its name."""
+        """A file to fill, which takes the place of `path` at the end. After a failure it keeps its name.
+
+        Meanwhile, any other command that wants to write `path` is refused.
+        """
         path = self.check(path)
         with os_errors(path):
             if is_stream(path):
                 yield path
                 return
             partial = _partial(path)
-            try:
-                yield partial
-                partial.replace(path.resolve())
-            finally:
-                if partial.exists() and not partial.stat().st_size:
-                    partial.unlink()
+            with sole_writer(path.resolve(), _PATIENCE):
+                try:
+                    yield partial
+                    partial.replace(path.resolve())
+                finally:
+                    if partial.exists() and not partial.stat().st_size:
+                        partial.unlink()
 
     def write_json(self, path: str | Path, content: Any, indent: int | None = 2) -> None:
         with self.writing(path) as file:
@@ -75,7 +84,8 @@ def is_stream(path: Path) -> bool:
 
 
 def _partial(path: Path) -> Path:
-    return path.resolve().with_name(f"{path.name}.partial")
+    target = path.resolve()
+    return target.with_name(f"{target.name}.partial")
 
 
 @contextmanager

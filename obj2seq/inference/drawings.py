@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -16,8 +17,32 @@ _MAX_JPEG_SIDE = 65_500
 _MAX_STEM_BYTES = 230  # File systems allow 255 in a name; the rest is for our endings.
 
 
+def _draft_of(path: Path) -> Path:
+    """A hidden file of our own to write first, so that two commands never write into one file."""
+    return path.with_name(f".{uuid4().hex}{path.suffix}")
+
+
+class _Video:
+    """A drawn video, which takes its name when it is closed."""
+
+    def __init__(self, path: Path, size: tuple[int, int], moment: Moment) -> None:
+        self._path, self._draft = path, _draft_of(path)
+        self.writer = VideoWriter(self._draft, size, moment.rate, DRAWING_MARK)
+
+    def close(self) -> None:
+        with os_errors(self._path):
+            try:
+                self.writer.close()
+                self._draft.replace(self._path)
+            finally:
+                self._draft.unlink(missing_ok=True)
+
+
 class Drawings:
-    """Gives each drawing a file of its own in a folder. Only drawings of an earlier command are replaced."""
+    """Gives each drawing a file of its own in a folder. Only drawings of another command are replaced.
+
+    Several commands can draw into one folder at the same time.
+    """
 
     def __init__(self, folder: str | Path, inputs: Iterable[Path]) -> None:
         self.folder = Path(folder).expanduser()
@@ -26,7 +51,7 @@ class Drawings:
         # Lower case, since many file systems take A.jpg and a.jpg for one file.
         self._taken = {str(path.resolve()).lower() for path in inputs}
         self._numbers: dict[Path, count[int]] = {}
-        self._video: VideoWriter | None = None
+        self._video: _Video | None = None
 
     def _claim(self, name: Path, suffix: str) -> Path:
         """A free file for `name`, a relative path. A number is added where it has to be."""
@@ -48,21 +73,28 @@ class Drawings:
 
     def save(self, image: Image.Image, name: Path) -> None:
         """Save as PNG what came as PNG, and the rest as JPEG."""
+        as_png = name.suffix.lower() == ".png" or max(image.size) > _MAX_JPEG_SIDE
         with os_errors(self.folder / name):
-            if name.suffix.lower() == ".png" or max(image.size) > _MAX_JPEG_SIDE:
-                text = PngInfo()
-                text.add_text("comment", DRAWING_MARK)
-                image.save(self._claim(name, ".png"), pnginfo=text, compress_level=3)
-            else:
-                image.save(self._claim(name, ".jpg"), comment=DRAWING_MARK, quality=92)
+            path = self._claim(name, ".png" if as_png else ".jpg")
+            draft = _draft_of(path)
+            try:
+                if as_png:
+                    text = PngInfo()
+                    text.add_text("comment", DRAWING_MARK)
+                    image.save(draft, pnginfo=text, compress_level=3)
+                else:
+                    image.save(draft, comment=DRAWING_MARK, quality=92)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
 
     def save_frame(self, image: Image.Image, name: Path, moment: Moment) -> None:
         """Add to a video; its first frame ends the one before."""
         with os_errors(self.folder / name):
             if moment.frame == 0 or self._video is None:
                 self.close()
-                self._video = VideoWriter(self._claim(name, ".mp4"), image.size, moment.rate, DRAWING_MARK)
-            self._video.write(image, moment.seconds)
+                self._video = _Video(self._claim(name, ".mp4"), image.size, moment)
+            self._video.writer.write(image, moment.seconds)
 
     def close(self) -> None:
         video, self._video = self._video, None

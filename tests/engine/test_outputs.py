@@ -1,9 +1,13 @@
 import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from obj2seq.checkpoints.files import write_files
 from obj2seq.engine.outputs import COCO_RESULTS, DATA_SUMMARY, PREDICTIONS, SCORES
 from obj2seq.inference.drawings import Drawings
 from obj2seq.tasks.errors import UserError
@@ -99,3 +103,51 @@ def test_drawings_stay_in_their_folder(tmp_path):
     drawings.save(RED, Path("b.jpg"))
     drawings.save(RED, Path("é" * 125 + ".jpg"))
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_second_writer_is_refused_under_any_name_and_harms_nothing(tmp_path):
+    path, link = tmp_path / "out.jsonl", tmp_path / "link.jsonl"
+    link.symlink_to(path)
+    with PREDICTIONS.writing(path) as file:
+        file.write_text(json.dumps(LINE))
+        with pytest.raises(UserError, match="another command is writing"):
+            PREDICTIONS.check(path)
+        with pytest.raises(UserError, match="another command is writing"):
+            SCORES.write_json(link, {})
+    assert json.loads(path.read_text()) == LINE
+    assert set(tmp_path.iterdir()) == {path, link}
+
+
+def test_a_killed_writer_blocks_nobody(tmp_path):
+    path = tmp_path / "out.json"
+    hold = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): print(flush=True); input()"
+    command = [sys.executable, "-c", hold, tmp_path / ".out.json.lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(UserError, match="another command"):
+            SCORES.write_json(path, {})
+        other.kill()
+    SCORES.write_json(path, {})
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_checkpoints_saved_at_once_are_never_mixed(tmp_path):
+    paths = [tmp_path / "weights", tmp_path / "config"]
+
+    def save(number):
+        write_files(dict.fromkeys(paths[:: 1 if number % 2 else -1], bytes([number]) * (100_000 + number)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(save, range(16)))
+    content = paths[0].read_bytes()
+    assert content == paths[1].read_bytes() == content[:1] * (100_000 + content[0])
+    assert set(tmp_path.iterdir()) == set(paths)
+
+
+def test_commands_that_draw_one_name_at_once_leave_one_whole_drawing(tmp_path):
+    noise = [Image.effect_noise((300 + number, 300), 60) for number in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda image: Drawings(tmp_path, []).save(image, Path("a.png")), noise))
+    assert [path.name for path in tmp_path.iterdir()] == ["a.png"]
+    with Image.open(tmp_path / "a.png") as drawn:
+        assert drawn.tobytes() == noise[drawn.width - 300].tobytes()
