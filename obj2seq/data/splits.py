@@ -1,23 +1,26 @@
 """Which images of a data set are trained on, and which are scored."""
 
-import re
-import zlib
-from collections import Counter
-from collections.abc import Collection
-from itertools import groupby
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from obj2seq.data.dataset import refuse_fatal, shared_images
+from obj2seq.data.dataset import refuse_fatal
+from obj2seq.data.history import History, fingerprint
+from obj2seq.data.holdout import SHARE, Mask, choose_held_out, last_images
+from obj2seq.data.identity import first_copies, shared_images
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Table
 
-HELD_OUT = 0.15
-"""The share of the images that is set aside where the data has no validation split."""
-MAX_HELD_OUT = 5000
+__all__ = ["evaluation_split", "fingerprint", "part", "training_splits", "without_trained"]
+
+_ALL_TRAINED = "The model was trained on every one of these images, so this says nothing about new ones."
+
+
+def part(table: Table, chosen: Mask) -> Table:
+    """The table of the chosen images."""
+    return table if chosen.all() else table.take(np.flatnonzero(chosen))
 
 
 def _table(dataset: Dataset, name: str) -> Table:
@@ -31,112 +34,133 @@ def _lone(dataset: Dataset) -> str | None:
     return next(iter(dataset.splits)) if len(dataset.splits) == 1 else None
 
 
-def _ends_of_classes(table: Table, share: float) -> NDArray[np.bool_]:
-    """The last images of each class, if their names sort them by class, as a folder for each does."""
-    present = [table.present(image) for image in range(len(table))]
-    classes = [min(found, default=-1) for found in present]
-    counts = Counter(classes)
-    is_mixed = sum(len(found) > 1 for found in present) > len(table) / 10
-    ends = np.zeros(len(table), bool)
-    if len(counts.keys() - {-1}) > 1 and not is_mixed and len(list(groupby(classes))) <= 2 * len(counts):
-        left = {name: min(max(round(share * count), 1), count - 1) for name, count in counts.items()}
-        for image in reversed(range(len(table))):
-            ends[image] = left[classes[image]] > 0
-            left[classes[image]] -= 1
-    return ends
+def _has_val(dataset: Dataset) -> bool:
+    return "val" in dataset.splits and not _lone(dataset)
 
 
-def training_splits(dataset: Dataset, validate: bool = True) -> tuple[Table, Table | None, str | None]:
+def _also_validated(train: Table, val: Table) -> Mask:
+    shared = shared_images(train, val)
+    if shared.all() and not first_copies(train).any():
+        # Copies of one single image cannot be split in any better way than the data's own.
+        return np.isin(train.paths.encoded_rows(), val.paths.encoded_rows())
+    return shared
+
+
+def _describe(table: Table, held: Mask, dataset: Dataset) -> str:
+    reason = "validates on its training images" if _has_val(dataset) else "has no validation split"
+    first, count = int(held.argmax()), int(held.sum())
+    if held[first:].all():
+        name = Path(table.paths[first]).name
+        which = f"the last {count:,} of its {len(table):,} images, from {name} on,"
+    else:
+        which = f"some images of each class and field, {count:,} of {len(table):,},"
+    return f"The data {reason}, so {which} are set aside for validation."
+
+
+def _set_aside(table: Table, dataset: Dataset, history: History) -> tuple[Mask, str]:
+    """The images to validate on, and a note. What a model has learned from is not among them if possible."""
+    trained, held = history.divide(table, dataset)
+    new = np.flatnonzero(~trained & ~held)
+    if trained.any() and (held.any() or len(new) > 1):
+        before = int(held.sum())
+        if not before or round(SHARE * len(new)):
+            held[new[choose_held_out(table.take(new))]] = True
+        return held, (
+            f"The model has been trained on this data before, so it is validated on the {before:,} images "
+            f"that were set aside then, and on {held.sum() - before:,} new ones."
+        )
+    held = choose_held_out(table)
+    note = _describe(table, held, dataset)
+    if trained[held].any():
+        note += " The model has been trained on them before, so its scores will say little about new images."
+    elif shared_images(part(table, held), part(table, ~held)).any():
+        note += " All the images are copies of one, so the scores will say nothing about new images."
+    return held, note
+
+
+def without_trained(table: Table, dataset: Dataset, history: History) -> tuple[Table, str | None]:
+    """A table without the images that the model has learned from, and a note if it had any."""
+    trained = history.trained(table, dataset)
+    if not trained.any():
+        return table, None
+    if trained.all():
+        return table, _ALL_TRAINED
+    note = (
+        f"The model was trained on {trained.sum():,} of the {len(table):,} images, so those are not scored."
+    )
+    return part(table, ~trained), note
+
+
+def training_splits(
+    dataset: Dataset, validate: bool = True, history: History | None = None
+) -> tuple[Table, Table | None, str | None]:
     """The tables to train and to validate on, which share no image, and a note for the user if one is due.
 
-    Without `validate`, as when validation data comes from elsewhere, nothing is set aside. Fatal problems
-    in the splits that are used raise.
+    Without `validate`, as when validation data comes from elsewhere, nothing is set aside. `history` is that
+    of a model that is trained further. Fatal problems in the splits that are used raise.
     """
     if dataset.splits and "train" not in dataset.splits and not _lone(dataset):
         raise UserError(
             f"The data has no split to train on, only: {', '.join(dataset.splits)}. Name one train."
         )
-    train = _table(dataset, _lone(dataset) or "train")
+    train, history = _table(dataset, _lone(dataset) or "train"), history or History()
     if not validate:
         return train, None, None
-    reason = "has no validation split"
-    if "val" in dataset.splits and not _lone(dataset):
+    if _has_val(dataset):
         val = _table(dataset, "val")
-        shared = shared_images(train, val)
-        if not shared.any():
-            return train, val, None
+        shared = _also_validated(train, val)
         if not shared.all():
-            note = (
-                f"{shared.sum():,} training images are also in the validation split, and are not trained on."
-            )
-            return train.take(np.flatnonzero(~shared)), val, note
-        reason = "validates on its training images"
+            val, remark = without_trained(val, dataset, history)
+            notes = [remark] if remark else []
+            if count := int(shared.sum()):
+                notes.append(f"{count:,} training images are also validation images, and are not trained on.")
+            return part(train, ~shared), val, " ".join(notes) or None
     if len(train) < 2:
         raise UserError(
             f"{train.paths[0]}: one image cannot serve both training and validation. Add more, or give --val."
         )
-    first = len(train) - min(max(round(HELD_OUT * len(train)), 1), MAX_HELD_OUT)
-    # One block of those would leave the last classes untrained, and the others unscored.
-    if (ends := _ends_of_classes(train, 1 - first / len(train))).any():
-        note = (
-            f"The data {reason} and is in the order of its classes, so the last images of each class, "
-            f"{ends.sum():,} of {len(train):,}, are set aside for validation."
+    held, note = _set_aside(train, dataset, history)
+    return part(train, ~held), part(train, held), note
+
+
+def _unseen_part(dataset: Dataset, name: str, history: History) -> tuple[Table, str | None]:
+    """What to score of the split `name`, where the data has no other to validate on."""
+    table = _table(dataset, name)
+    trained, held = history.divide(table, dataset)
+    if trained.any() and held.any():
+        return part(table, held), (
+            f"The model was trained on this data, so only the {held.sum():,} images that were set aside "
+            f"are scored, of {len(table):,}."
         )
-        return train.take(np.flatnonzero(~ends)), train.take(np.flatnonzero(ends)), note
-    note = (
-        f"The data {reason}, so the last {len(train) - first:,} of its {len(train):,} images, "
-        f"from {Path(train.paths[first]).name} on, are set aside for validation."
-    )
-    return train.take(range(first)), train.take(range(first, len(train))), note
-
-
-def fingerprint(table: Table) -> str:
-    """Changes with a table's labels and file names, but not with the folder that it lies in."""
-    names = [category.name for category in table.categories]
-    names += [re.split(r"[/\\]", table.paths[image])[-1] for image in range(len(table))]
-    checksum = zlib.crc32(ascii(names).encode())
-    columns = (table.tags, *(table.columns[key] for key in sorted(table.columns)))
-    arrays = (table.sizes, table.listed, table.starts, table.category, table.box, table.crowd)
-    for array in (*arrays, *(column.content for column in columns)):
-        checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)
-    return f"{len(table):,} images with the checksum {checksum:08x}"
-
-
-def _unseen_part(dataset: Dataset, lone: str, trained_on: Collection[str]) -> tuple[Table, str]:
-    """What to score of a lone validation or test split."""
-    table = _table(dataset, lone)
-    if trained_on and len(table) > 1:
-        rest, held_out, _ = training_splits(dataset)
-        if held_out is not None and fingerprint(rest) in trained_on:
-            return held_out, (
-                f"The model was trained on {lone}, the only split, so only the {len(held_out):,} "
-                "images that were set aside are scored."
-            )
-    return table, f"All of {lone}, the only split, is scored."
+    if trained.any():
+        return without_trained(table, dataset, history)
+    if name != "train":
+        return table, f"All of {name}, the only split, is scored."
+    if held.any() or len(table) == 1:
+        return table, None
+    # A checkpoint of format 1 does not know its data once a label has changed, but its rule is known.
+    is_format_1 = bool(history.trained_on) and not (history.held_out or history.trained_images)
+    held = last_images(table) if is_format_1 else choose_held_out(table)
+    note = f"{_describe(table, held, dataset)} Only these are scored; `--split train` scores all."
+    return part(table, held), note
 
 
 def evaluation_split(
-    dataset: Dataset, split: str = "val", trained_on: Collection[str] = ()
+    dataset: Dataset, split: str = "val", trained_on: Sequence[str] = (), held_out: Sequence[str] = ()
 ) -> tuple[Table, str | None]:
     """The table to score on, and a note for the user if one is due. Fatal problems in it raise.
 
-    `val` is what training validates on or, where the data is a lone validation or test split, all of it,
-    unless the fingerprints `trained_on` show that the model has learned from it.
+    `val` is what training validates on or, where the data is a lone validation or test split, all of it.
+    `trained_on` and `held_out` are a checkpoint's. Images that it has learned from are scored only in the
+    split `train`, or where there are no others.
     """
-    lone = _lone(dataset) if split == "val" else None
-    if lone and trained_on and fingerprint(_table(dataset, lone)) in trained_on:
-        seen = "The model was trained on every one of these images, so this says nothing about new ones."
-        return dataset.splits[lone], seen
-    if lone and lone != "train":
-        return _unseen_part(dataset, lone, trained_on)
-    if split != "val" or "train" not in dataset.splits:
+    history = History(trained_on, held_out)
+    if split == "train":
         return _table(dataset, split), None
-    if "val" in dataset.splits:
-        val, train = _table(dataset, "val"), dataset.splits["train"]
-        if not len(train) or not shared_images(train, val).all():
-            return val, None
-    if len(dataset.splits["train"]) == 1:
-        return _table(dataset, "train"), None
-    _, held_out, note = training_splits(dataset)
-    assert held_out is not None
-    return held_out, f"{note} Only these are scored; `--split train` scores all."
+    if split == "val" and (lone := _lone(dataset)):
+        return _unseen_part(dataset, lone, history)
+    if split == "val" and "train" in dataset.splits:
+        train = dataset.splits["train"]
+        if not _has_val(dataset) or (len(train) and _also_validated(train, _table(dataset, "val")).all()):
+            return _unseen_part(dataset, "train", history)
+    return without_trained(_table(dataset, split), dataset, history)

@@ -3,12 +3,16 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.splits import evaluation_split, fingerprint, training_splits
+from obj2seq.data.history import History, fingerprint
+from obj2seq.data.identity import shared_images
+from obj2seq.data.splits import evaluation_split, part, training_splits, without_trained
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
@@ -22,12 +26,43 @@ class Sources:
     train: list[Table]
     weights: list[float]
     val: list[Table]
-    datasets: list[Dataset]  # as they were read, with their problems
+    datasets: list[Dataset]  # as they were read, with their problems: one for each of `train`, then `--val`
+    notes: Sequence[str] = ()  # what the user was told of the split
+    before: History = field(default_factory=History)  # of the model that the run starts from
 
     @cached_property
     def fingerprints(self) -> list[str]:
         """Of the training tables. Each takes a pass over all its labels."""
         return list(map(fingerprint, self.train))
+
+    @cached_property
+    def _history(self) -> History:
+        return self.before.after_run(self.train, self.val)
+
+    @property
+    def trained_on(self) -> Sequence[str]:
+        """For the run's checkpoints, earlier runs included. The first use reads the images' files."""
+        return self._history.trained_on
+
+    @property
+    def held_out(self) -> Sequence[str]:
+        """For the run's checkpoints, as `trained_on`."""
+        return self._history.held_out
+
+    def after(
+        self, trained_on: Sequence[str], held_out: Sequence[str], note: Callable[[str], None] | None = None
+    ) -> "Sources":
+        """The same data, split so that a checkpoint with this history is scored on images that are new to it.
+
+        Given the history of the run's own checkpoints, it gives the run's split again, as a resume needs.
+        """
+        if not trained_on:
+            return self
+        sources = split_sources(self.datasets, self.weights, History(trained_on, held_out))
+        for remark in sources.notes:
+            if note and remark not in self.notes:
+                note(remark)
+        return sources
 
 
 def split_weight(typed: str | Path) -> tuple[str | Path, float]:
@@ -44,19 +79,42 @@ def split_weight(typed: str | Path) -> tuple[str | Path, float]:
     return found[1], weight
 
 
-def _without(train: Table, val: Sequence[Table], note: Callable[[str], None]) -> Table:
+def _without(train: Table, val: Sequence[Table], notes: list[str]) -> Table:
     """A score on images that were trained on would mean nothing."""
-    held_out = {table.paths[image] for table in val for image in range(len(table))}
-    kept = [image for image in range(len(train)) if train.paths[image] not in held_out]
-    if not kept:
+    shared = np.any([shared_images(train, table) for table in val], axis=0)
+    if shared.all():
         raise UserError(
             f"{Path(train.paths[0]).parent}: all its training images are also validation images. "
             "Validate on others; without --val, some are set aside."
         )
-    if len(kept) == len(train):
-        return train
-    note(f"{len(train) - len(kept):,} training images are also validated on, and are not trained on.")
-    return train.take(kept)
+    if shared.any():
+        notes.append(f"{shared.sum():,} training images are also validated on, and are not trained on.")
+    return part(train, ~shared)
+
+
+def split_sources(datasets: list[Dataset], weights: list[float], history: History | None = None) -> Sources:
+    """`datasets` has one to train on for each weight, and then perhaps one to validate on."""
+    history = history or History()
+    to_train, to_validate = datasets[: len(weights)], datasets[len(weights) :]
+    trained, validated, remarks = [], [], []
+    for dataset in to_train:
+        train, own_val, remark = training_splits(dataset, not to_validate, history)
+        trained.append(train)
+        validated += [] if own_val is None else [own_val]
+        remarks.append(remark)
+    for dataset in to_validate:
+        split = next(iter(dataset.splits)) if len(dataset.splits) == 1 else "val"
+        val, remark = without_trained(evaluation_split(dataset, split)[0], dataset, history)
+        validated.append(val)
+        remarks.append(remark)
+    notes = [remark for remark in remarks if remark]
+    if len(datasets) > 1:
+        # Each set is already apart from its own validation images.
+        others = (
+            validated if to_validate else validated[:at] + validated[at + 1 :] for at in range(len(trained))
+        )
+        trained = [_without(table, val, notes) for table, val in zip(trained, others, strict=True)]
+    return Sources(trained, weights, validated, datasets, notes, history)
 
 
 def open_sources(
@@ -68,18 +126,8 @@ def open_sources(
             "--data: name a data set's folder, an annotation file, or `scenes` to try things out."
         )
     names, weights = zip(*map(split_weight, data), strict=True)
-    datasets = [open_dataset(name, registry) for name in names]
-    trained, validated = [], []
-    for dataset in datasets:
-        train, own_val, remark = training_splits(dataset, validate=val is None)
-        if remark:
-            note(remark)
-        trained.append(train)
-        validated += [] if own_val is None else [own_val]
-    if val is not None:
-        datasets.append(given := open_dataset(val, registry))
-        split = next(iter(given.splits)) if len(given.splits) == 1 else "val"
-        validated = [evaluation_split(given, split)[0]]
-    if len(datasets) > 1:
-        trained = [_without(table, validated, note) for table in trained]
-    return Sources(trained, list(weights), validated, datasets)
+    datasets = [open_dataset(name, registry) for name in (names if val is None else [*names, val])]
+    sources = split_sources(datasets, list(weights))
+    for remark in sources.notes:
+        note(remark)
+    return sources
