@@ -124,7 +124,11 @@ def predict(
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, folders or globs.")],
     classes: Annotated[list[str] | None, Option(metavar="a,b", help="The only classes to look for.")] = None,
     threshold: Annotated[
-        float | None, Option(metavar="T", help="The lowest score of an object, from 0 to 1.  [default: 0.3]")
+        float | None,
+        Option(
+            metavar="T",
+            help="The lowest score of an object, from 0 to 1.  [default: the model's own, or 0.3]",
+        ),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="The most objects of an image.")] = None,
     size: Size = None,
@@ -147,22 +151,27 @@ def predict(
     \b
     Example:
       obj2seq predict runs/mine photos/ clip.mp4 --classes person,dog --json found.jsonl --draw drawn
+      accelerate launch -m obj2seq predict runs/mine photos/ --json found.jsonl
     """
     with starting_up():
-        from obj2seq.engine.terminal import note
+        from obj2seq.engine.processes import joined
         from obj2seq.inference.model import load
-        from obj2seq.inference.options import DEFAULT_THRESHOLD
-        from obj2seq.inference.predict import Job
+        from obj2seq.inference.predict import Job, describe_thresholds
 
-        job = Job(inputs, json, draw, explain)
-        threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-        runner = load(model, device, precision, plugins or ()).runner(classes, threshold, top, size, tile)
-    for result in job.run(runner):
-        frame = f", frame {result.source.moment.frame}" if result.source.moment else ""
-        if job.has_stdout_free:
-            print_line(f"{result.source.name}{frame}: {result.summary()}")
-    if job.failures:
-        note(f"Error: {job.failures:,} of the inputs gave no result; see above. The rest are done.")
+    with joined(device, precision) as processes:
+        with starting_up():
+            job = Job(processes, inputs, json, draw, explain)
+            loaded = processes.main_first(
+                lambda: load(model, processes.device, processes.dtype, plugins or ())
+            )
+            runner = loaded.runner(classes, threshold, top, size, tile)
+        if threshold is None and loaded.thresholds:
+            processes.note(describe_thresholds(loaded.thresholds, runner))
+        for summary in job.run(runner):
+            if job.has_stdout_free:
+                print_line(summary)
+    if job.failed:
+        processes.note(f"Error: {job.describe_failures()} See above. The other inputs are done.")
         raise Exit(2)
 
 

@@ -59,8 +59,8 @@ def _blocks(values: NDArray[Any]) -> NDArray[np.float64]:
 def measure(values: NDArray[Any], no_data: float | None = None) -> Extent | None:
     """The extent of values [H, W, C]; None if they hold no data.
 
-    A value counts once a whole 2 x 2 block reaches it. That leaves out hot and dead pixels and lines. A
-    percentile would also leave out small hot objects, which are often just what is looked for.
+    The values that a whole 2 x 2 block reaches set the scale, and single pixels far beyond them are left
+    out. A percentile would also leave out small hot objects, which are often just what is looked for.
     """
     blocks = _blocks(values)
     is_data = _is_data(blocks, no_data).all(0)
@@ -72,7 +72,11 @@ def measure(values: NDArray[Any], no_data: float | None = None) -> Extent | None
     if inner.sum() >= is_data.sum() / 4 and darkest[inner].max() > brightest[inner].min():
         is_data = inner
     low, high = sorted([float(brightest[is_data].min()), float(darkest[is_data].max())])
-    left, right = blocks[0, is_data], blocks[1, is_data]
+    kept = blocks[:, is_data]
+    reach = high - low or np.inf  # On a blank ground, single pixels are all there is to see.
+    near = kept[(kept >= low - reach) & (kept <= high + reach)]
+    low, high = float(near.min()), float(near.max())
+    left, right = kept[:2]
     noise = float(np.median(np.abs(left - right)))
     return Extent(low, high, float(np.median(left)), noise, values.dtype.kind == "f")
 

@@ -11,6 +11,7 @@ from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.settings import Settings
 
 DEFAULT_THRESHOLD = 0.3
+"""For a class that has no threshold of its own."""
 MIN_SIZE, MAX_SIZE = 32, 4096
 MAX_INPUT_PIXELS = 32_000_000
 """The most that the network is given at once. Larger images are resized or tiled."""
@@ -22,7 +23,7 @@ Size = int | str | None
 class Options(Settings):
     """The numbers of `Model.predict`."""
 
-    threshold: Annotated[float, Field(ge=0, le=1)]
+    threshold: Annotated[float, Field(ge=0, le=1)] | None
     top: PositiveInt | None
     tile: Annotated[int, Field(ge=MIN_SIZE)] | None
 

@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from obj2seq.engine.extras import require
-from obj2seq.inference.sources import Picture
+from obj2seq.inference.sources import Source
 from obj2seq.tasks.objects import BOX, Objects, Record
 from obj2seq.tasks.schema import Schema
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """One image's predictions, in the pixels of the upright original.
+    """One image's predictions, in the pixels of the upright original. It can be pickled.
 
     >>> result = model.predict("photo.jpg")
     >>> result.labels["dog"], result.names, result.objects.box, result.objects.score
@@ -25,15 +25,20 @@ class Result:
     labels: dict[str, float]
     """The probability that each class is in the image, the likeliest first."""
     objects: Objects
-    """By falling score. Each field is an attribute, such as `box` [N, 4] or `keypoints` [N, points, 3]."""
+    """CPU tensors with a row for each object, by falling `score`. `classes` holds positions in
+    `model.classes`. Each field is an attribute, such as `box` [N, 4] or `keypoints` [N, points, 3], and
+    `known[FIELD]` says which rows have it."""
     size: tuple[int, int]
     """The image's width and height."""
-    source: Picture
+    source: Source
+    """The image: `source.name` is its file, `source.open()` gives it as the model saw it, and for a video
+    `source.moment` has the `frame` and its time in `seconds`."""
     schema: Schema
+    """The model's classes and fields."""
 
     @property
     def names(self) -> list[str]:
-        """Each object's class."""
+        """The name of each object's class."""
         return [self.schema.names[position] for position in self.objects.classes.tolist()]
 
     def record(self) -> Record:

@@ -1,24 +1,22 @@
-"""Running a network on a stream of pictures: resizing, batching, and mapping back to the originals."""
+"""Running a network on a stream of images: resizing, batching, and mapping back to the originals."""
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TypeVar
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from obj2seq.core.network import Network, Prediction, Request
 from obj2seq.inference import tiling
+from obj2seq.inference.batches import as_images, input_pixels, to_host
 from obj2seq.inference.options import MAX_INPUT_PIXELS
 from obj2seq.inference.result import Result
-from obj2seq.inference.sources import Picture
+from obj2seq.inference.sources import Source
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.geometry import Affine
@@ -26,6 +24,7 @@ from obj2seq.tasks.objects import BOX, Images, Objects
 from obj2seq.tasks.resize import Resize
 
 _MOST_SPAN = 32
+_SPARE_TOPS = 10  # times the model's limit: more objects are asked for where some will be dropped
 _BATCH_PIXELS = 8_000_000
 _CPU_BUSY_PIXELS = 512 * 512  # A CPU gains nothing from a larger batch.
 
@@ -35,10 +34,10 @@ Made = TypeVar("Made")
 
 @dataclass(frozen=True)
 class _Crop:
-    """One window of a picture, as the network sees it."""
+    """One window of an image, as the network sees it."""
 
-    picture: Picture
-    windows: list[tiling.Window]  # all of the picture's, the whole image first
+    source: Source
+    windows: list[tiling.Window]  # all of the image's, the whole image first
     index: int
     pixels: Tensor  # [H, W, 3] uint8
 
@@ -63,22 +62,6 @@ def _ahead(function: Callable[[Item], Made], items: Iterable[Item], depth: int) 
             yield pending.popleft().result()
 
 
-def input_pixels(image: Image.Image, resize: Resize) -> Tensor:
-    """An image as the network sees it, [H, W, 3] uint8."""
-    width, height = resize.target(*image.size)
-    if resize.antialias:
-        return torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR)))
-    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None].float()
-    return F.interpolate(pixels, (height, width), mode="bilinear")[0].permute(1, 2, 0).round().byte()
-
-
-def as_images(pixels: Sequence[Tensor], device: torch.device) -> Images:
-    """A batch of `input_pixels` of one size."""
-    height, width = pixels[0].shape[:2]
-    sizes = torch.tensor([[width, height]] * len(pixels), dtype=torch.float32, device=device)
-    return Images(torch.stack(list(pixels)).to(device).permute(0, 3, 1, 2), sizes)
-
-
 @dataclass(frozen=True)
 class Runner:
     """A prepared network and all that is asked of it. Nothing is padded, so no image affects another."""
@@ -88,6 +71,7 @@ class Runner:
     resize: Resize
     request: Request
     tile: int | None = None
+    thresholds: Tensor | None = None  # [K] each class's own, where they differ; `request` has the lowest
 
     @property
     def span(self) -> int:
@@ -96,10 +80,10 @@ class Runner:
             return _MOST_SPAN
         return min(max(_CPU_BUSY_PIXELS // self.resize.size**2, 1), _MOST_SPAN) if self.resize.size else 1
 
-    def run(self, pictures: Iterable[Picture]) -> Iterator[Result | UserError]:
-        """For each picture in order, its result or why it has none."""
-        # A tiled picture stays in memory at its full size until its last tile is cut.
-        crops = chain.from_iterable(_ahead(self._open, pictures, 1 if self.tile else self.span))
+    def run(self, sources: Iterable[Source]) -> Iterator[Result | UserError]:
+        """For each source in order, its result or why it has none."""
+        # A tiled image stays in memory at its full size until its last tile is cut.
+        crops = chain.from_iterable(_ahead(self._open, sources, 1 if self.tile else self.span))
         found: list[_Found] = []
         while chunk := list(islice(crops, self.span)):
             seen = self._look([crop for crop in chunk if isinstance(crop, _Crop)])
@@ -112,29 +96,31 @@ class Runner:
                     yield self._result(crop, found)
                     found = []
 
-    def _open(self, picture: Picture) -> Iterable[_Crop | UserError]:
+    def _rule_for_whole(self, is_tiled: bool) -> Resize:
+        """Beside tiles the whole image is there for its large objects, so it is no larger than a tile."""
+        if is_tiled and self.tile and self.resize.size is None:
+            return Resize(size=self.tile, max_size=self.tile, multiple=self.resize.multiple)
+        return self.resize
+
+    def _open(self, source: Source) -> Iterable[_Crop | UserError]:
+        source = replace(source, pixel_range=self.resize.pixel_range)
         try:
-            image = picture.open()
+            image = source.open()
         except UserError as error:
             return [error]
         try:
             windows = tiling.windows(image.size, self.tile)
-            # Beside tiles the whole image is there for its large objects, so it is no larger than a tile.
-            shrink = self.resize.size is None and len(windows) > 1
-            resize = (
-                Resize(size=self.tile, max_size=self.tile, multiple=self.resize.multiple)
-                if shrink and self.tile
-                else self.resize
-            )
-            for window, rule in zip(windows, (resize, self.resize), strict=False):
-                _check_input_size(rule.target(*window[2:]))
+            resize = self._rule_for_whole(is_tiled=len(windows) > 1)
+            _check_input_size(resize.target(*image.size))
+            if len(windows) > 1:
+                _check_input_size(self.resize.target(*windows[1][2:]))
         except UserError as error:
-            return [UserError(f"{picture.name or 'The image'}: {error}")]
-        whole = _Crop(picture, windows, 0, input_pixels(image, resize))
+            return [UserError(f"{source.name or 'The image'}: {error}")]
+        whole = _Crop(source, windows, 0, input_pixels(image, resize))
         if len(windows) == 1:
             return [whole]
         tiles = (input_pixels(image.crop(window), self.resize) for window in windows[1:])
-        return chain([whole], (_Crop(picture, windows, at, pixels) for at, pixels in enumerate(tiles, 1)))
+        return chain([whole], (_Crop(source, windows, at, pixels) for at, pixels in enumerate(tiles, 1)))
 
     def _look(self, crops: list[_Crop]) -> Iterator[_Found]:
         by_size = defaultdict(list)
@@ -146,15 +132,30 @@ class Runner:
             for batch in (positions[start : start + step] for start in range(0, len(positions), step)):
                 images = as_images([crops[position].pixels for position in batch], self.device)
                 prediction = self._predict(images)
-                labels = prediction.labels.float().cpu()
-                for position, scores, objects in zip(batch, labels, prediction.objects, strict=True):
-                    found[position] = _Found(scores, self._in_original(objects, crops[position]))
+                for at, position in enumerate(batch):
+                    objects = self._in_original(self._confident(prediction.objects[at]), crops[position])
+                    found[position] = _Found(prediction.labels[at], objects)
         return (found[position] for position in range(len(crops)))
 
+    @property
+    def _top(self) -> int:
+        return self.request.top or self.network.architecture.top
+
+    def _confident(self, objects: Objects) -> Objects:
+        """The best of the objects that reach their own class's threshold."""
+        if self.thresholds is None:
+            return objects
+        return objects[objects.score >= self.thresholds[objects.classes]][: self._top]
+
     def _predict(self, images: Images) -> Prediction:
+        request = self.request
+        if self.thresholds is not None:
+            # Objects that miss their class's threshold must not use up the places of those that reach theirs.
+            request = replace(request, top=self._top + _SPARE_TOPS * self.network.architecture.top)
         try:
             with torch.inference_mode():
-                prediction = self.network.predict(images, self.request)
+                prediction = self.network.predict(images, request)
+            prediction = to_host(prediction)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"{self.device} is out of memory. Use a smaller --size, or --device cpu."
@@ -166,8 +167,6 @@ class Runner:
     def _in_original(self, objects: Objects, crop: _Crop) -> Objects:
         x0, y0, x1, y1 = window = crop.windows[crop.index]
         height, width = crop.pixels.shape[:2]
-        # Copies are ordinary tensors, which a caller may change in place; inference mode's are not.
-        objects = objects.map(lambda tensor: tensor.to("cpu", copy=True))
         back = Affine.scaling((x1 - x0) / width, (y1 - y0) / height, x0, y0)
         objects = self.network.schema.transform(objects, back)
         if BOX not in objects.fields:
@@ -182,7 +181,7 @@ class Runner:
             objects = field.kind.finish(objects, size, schema.names)
         scores = zip(schema.names, torch.stack([part.labels for part in found]).amax(0).tolist(), strict=True)
         labels = sorted((pair for pair in scores if not math.isnan(pair[1])), key=lambda pair: -pair[1])
-        return Result(dict(labels), objects, size, crop.picture, schema)
+        return Result(dict(labels), objects, size, crop.source, schema)
 
 
 def _check_input_size(size: tuple[int, int]) -> None:

@@ -1,6 +1,5 @@
-"""What `predict` takes: files, folders, globs, videos and images in memory, as one stream of pictures."""
+"""What `predict` takes: files, folders, globs, videos and images in memory, as one stream of sources."""
 
-import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,131 +11,120 @@ import numpy as np
 import torch
 from PIL import Image
 
-from obj2seq.data.images import IMAGE_SUFFIXES, read_image, to_rgb
-from obj2seq.data.readers.files import natural
-from obj2seq.inference.video import VIDEO_SUFFIXES, Moment, read_video
+from obj2seq.data.bands import is_deep
+from obj2seq.data.images import read_image, to_rgb
+from obj2seq.inference.arrays import array_to_rgb, channels_last
+from obj2seq.inference.files import find_files
+from obj2seq.inference.video import Moment, is_video, read_video
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.resize import PixelRange
 
-_CHANNELS = (1, 3, 4)
+_CONTENT = bytes | bytearray | memoryview
 
 
 @dataclass(frozen=True)
-class Picture:
-    """An image that is decoded when it is needed."""
+class Source:
+    """One image or frame, which is decoded when it is needed."""
 
-    name: str  # its file; empty for an image in memory
-    open: Callable[[], Image.Image]  # upright RGB; raises UserError
-    moment: Moment | None = None  # its place in a video
+    name: str
+    """Its file; empty for an image that came from no file."""
+    decode: Callable[[PixelRange], Image.Image]
+    moment: Moment | None = None
+    """Its place in a video."""
+    pixel_range: PixelRange = None
+    """That of the model which looked at it."""
 
     @classmethod
-    def of_file(cls, path: str | Path) -> "Picture":
-        return cls(str(path), partial(read_image, Path(path)))
+    def of_file(cls, path: str | Path) -> "Source":
+        return cls(str(path), partial(read_image, Path(path), None))
+
+    def open(self) -> Image.Image:
+        """The picture as the model sees it: upright, RGB, 8 bits. Raises `UserError` if it is unreadable."""
+        return self.decode(self.pixel_range)
 
 
-def _is_media(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    return not path.name.startswith(".") and (suffix in IMAGE_SUFFIXES or suffix in VIDEO_SUFFIXES)
+Picture = Source  # TODO: remove once evaluation says Source.
 
 
-def _walk(folder: Path, skip: Path | None) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        visible = (name for name in folders if not name.startswith("."))
-        folders[:] = sorted(name for name in visible if Path(parent, name).resolve() != skip)
-        yield from filter(_is_media, (Path(parent, name) for name in sorted(names, key=natural)))
-
-
-def find_files(source: str | os.PathLike[str], skip: Path | None = None) -> dict[Path, Path]:
-    """The files that a file, folder or glob stands for, each with its path within the folder.
-
-    A folder is searched to any depth, but for hidden folders and the folder `skip`.
-    """
-    path = Path(source).expanduser()
-    if os.fspath(source) and path.is_dir():
-        found = {file: file.relative_to(path) for file in _walk(path, skip and skip.resolve())}
-    elif path.is_file():
-        return {path: Path(path.name)}
-    elif glob.escape(str(path)) != str(path):
-        matches = map(Path, sorted(glob.glob(str(path), recursive=True), key=natural))  # noqa: PTH207
-        found = {file: Path(file.name) for file in matches if _is_media(file) and file.is_file()}
-    else:
-        hint = " Download it first: addresses are not fetched." if "://" in os.fspath(source) else ""
-        raise UserError(f"{source}: no such file or folder.{hint}")
-    if not found:
-        endings = " ".join(sorted({*IMAGE_SUFFIXES, *VIDEO_SUFFIXES}))
-        raise UserError(f"{source}: no images or videos there. Looked for: {endings}")
-    return found
-
-
-def _refuse(error: UserError) -> Image.Image:
+def _refuse(error: UserError, pixel_range: PixelRange) -> Image.Image:
     raise error
 
 
-def pictures_in(path: Path) -> Iterator[Picture]:
-    """An image file's one picture, or a video's frames."""
-    if path.suffix.lower() not in VIDEO_SUFFIXES:
-        yield Picture.of_file(path)
-        return
-    try:
-        for moment, decode in read_video(path):
-            yield Picture(str(path), decode, moment)
-    except UserError as error:
-        # A broken video fails as a broken image does, so that the inputs after it are still read.
-        yield Picture(str(path), partial(_refuse, error))
+def _failed(path: Path, error: UserError) -> Source:
+    """It fails as a broken image does, so that the inputs after it are still read."""
+    return Source(str(path), partial(_refuse, error))
 
 
-def _from_array(array: np.ndarray | torch.Tensor) -> Image.Image:
-    """Arrays usually have their channels last and tensors first; the other order is taken if only it fits."""
-    shape = tuple(array.shape)
-    first, last = (len(shape) == 3 and shape[axis] in _CHANNELS for axis in (0, -1))
-    if not (len(shape) == 2 or first or last) or 0 in shape:
-        raise UserError(
-            f"An array of shape {shape} is no image. Give [H, W], [H, W, C] or [C, H, W], "
-            "with 1, 3 or 4 channels."
-        )
-    if isinstance(array, torch.Tensor):
-        last = last and not first
-        array = (array.detach().float() if array.is_floating_point() else array).cpu().numpy()
-    pixels = np.moveaxis(array, 0, -1) if first and not last else array
-    if pixels.dtype.kind == "f" and ((pixels >= -1e-3) & (pixels <= 1 + 1e-3)).all():
-        pixels = (pixels * 255).round().astype(np.uint8)
-    elif pixels.dtype == np.uint16 and pixels.ndim == 3 and pixels.shape[-1] > 1:
-        pixels = (pixels >> 8).astype(np.uint8)
-    elif pixels.dtype not in (np.uint8, np.uint16):
-        raise UserError(
-            f"An array of {pixels.dtype} from {pixels.min()} to {pixels.max()} is no image. "
-            "Give RGB as uint8 or uint16, or as floats from 0 to 1, without normalising."
-        )
-    return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+def sources_in(path: Path) -> Iterator[Source]:
+    """An image file's one source, or a video's frames."""
+    if path.is_dir():
+        yield _failed(path, UserError(f"{path}: this folder cannot be listed. Check its permissions."))
+    elif path.is_symlink() and not path.exists():
+        yield _failed(path, UserError(f"{path}: a link to {path.readlink()}, which is not there."))
+    elif not is_video(path):
+        yield Source.of_file(path)
+    else:
+        try:
+            for moment, frame in read_video(path):
+                yield Source(str(path), frame, moment)
+        except UserError as error:
+            yield _failed(path, error)
 
 
-def _in_memory(image: Image.Image) -> Picture:
+def _ready(image: Image.Image, pixel_range: PixelRange) -> Image.Image:
+    return image
+
+
+def _of_pillow(image: Image.Image) -> Source:
     """A copy, since a caller may refill its buffer with the next frame while we work on this one."""
     if 0 in image.size:
         raise UserError(f"An image of {image.width} x {image.height} pixels is empty.")
-    upright = to_rgb(image)
-    return Picture(str(getattr(image, "filename", "")), lambda: upright)
+    decode = partial(to_rgb, image.copy()) if is_deep(image) else partial(_ready, to_rgb(image))
+    return Source(str(getattr(image, "filename", "")), decode)
 
 
-def is_one_image(source: Any) -> bool:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        return path.is_file() and path.suffix.lower() not in VIDEO_SUFFIXES
-    return isinstance(source, Image.Image) or (
-        isinstance(source, np.ndarray | torch.Tensor) and source.ndim != 4
-    )
+def _of_file_object(file: Any) -> Source:
+    """All of the file, though an upload has often been read to its end already."""
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        content = file.read()
+    except (OSError, ValueError) as error:
+        raise UserError(f"The file object cannot be read ({error}). Open it with mode 'rb'.") from error
+    if not isinstance(content, _CONTENT):
+        raise UserError("The file object gives no bytes. Open it with mode 'rb'.")
+    name = getattr(file, "name", "")
+    return Source(name if isinstance(name, str) else "", partial(read_image, bytes(content), None))
 
 
-def pictures(source: Any) -> Iterator[Picture]:
-    """All that `source` holds, in order. Missing files are refused at once; nothing is decoded yet."""
-    if isinstance(source, str | os.PathLike):
-        return (picture for file in find_files(source) for picture in pictures_in(file))
-    if isinstance(source, Image.Image):
-        return iter([_in_memory(source)])
-    if is_one_image(source):
-        return iter([_in_memory(_from_array(source))])
-    if isinstance(source, Iterable) and not isinstance(source, bytes):
-        return (picture for part in source for picture in pictures(part))
+def _in_memory(given: Any) -> Source:
+    if isinstance(given, Image.Image):
+        return _of_pillow(given)
+    if isinstance(given, np.ndarray | torch.Tensor):
+        return Source("", partial(array_to_rgb, channels_last(given)))
+    if isinstance(given, _CONTENT):
+        return Source("", partial(read_image, bytes(given), None))
+    return _of_file_object(given)
+
+
+def is_one_image(given: Any) -> bool:
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser()
+        return path.is_file() and not is_video(path)
+    if isinstance(given, np.ndarray | torch.Tensor):
+        return given.ndim != 4
+    return isinstance(given, Image.Image | _CONTENT) or hasattr(given, "read")
+
+
+def sources(given: Any) -> Iterator[Source]:
+    """All the images in what a user gives, in order. Missing files are refused at once."""
+    if isinstance(given, str | os.PathLike):
+        return (source for file in find_files(given) for source in sources_in(file))
+    if is_one_image(given):
+        return iter([_in_memory(given)])
+    if isinstance(given, Iterable):
+        return (source for part in given for source in sources(part))
     raise UserError(
-        f"Cannot predict on a value of type {type(source).__name__}. "
-        "Give a file, folder or glob, a PIL image, an array or tensor, or a list of those."
+        f"Cannot predict on a value of type {type(given).__name__}. Give a file, folder or glob, a PIL "
+        "image, an array or tensor, a file's bytes, an open file, or a list of those."
     )

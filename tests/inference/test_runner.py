@@ -11,7 +11,7 @@ from obj2seq.core.network import Prediction, Request
 from obj2seq.inference import runner as runner_module
 from obj2seq.inference import tiling
 from obj2seq.inference.runner import Runner
-from obj2seq.inference.sources import pictures
+from obj2seq.inference.sources import sources
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.resize import Resize
@@ -50,7 +50,7 @@ def scene(width, height, boxes):
 
 def run(network, source, resize=None, tile=None):
     return Runner(network, torch.device("cpu"), resize or Resize(size=64), Request(), tile).run(
-        pictures(source)
+        sources(source)
     )
 
 

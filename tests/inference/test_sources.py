@@ -3,7 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from obj2seq.inference.sources import find_files, pictures
+from obj2seq.inference.files import find_files
+from obj2seq.inference.sources import sources
 from obj2seq.tasks.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -11,7 +12,7 @@ CHANNELS_FIRST = torch.from_numpy(RGB).permute(2, 0, 1)
 
 
 def pixels_of(source):
-    return [np.asarray(picture.open()) for picture in pictures(source)]
+    return [np.asarray(picture.open()) for picture in sources(source)]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def test_grey_arrays():
         (np.zeros((5, 6, 7), np.uint8), "shape"),
         (np.zeros((0, 6, 3), np.uint8), "shape"),
         (None, "NoneType"),
-        (b"bytes", "bytes"),
+        (b"bytes", "not an image"),
         ("", "no such file"),
         ("https://example.invalid/a.jpg", "not fetched"),
     ],
@@ -77,7 +78,7 @@ def test_a_reused_buffer_is_copied():
             buffer[:] = level
             yield buffer
 
-    assert [picture.open().getpixel((0, 0))[0] for picture in list(pictures(camera()))] == [10, 20]
+    assert [picture.open().getpixel((0, 0))[0] for picture in list(sources(camera()))] == [10, 20]
 
 
 def test_folders_and_globs(tmp_path):

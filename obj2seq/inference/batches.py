@@ -1,0 +1,52 @@
+"""A batch's way to the device and back. The host waits for the device once, when the results return."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from obj2seq.core.network import Prediction
+from obj2seq.tasks.objects import Images, Objects
+from obj2seq.tasks.resize import Resize
+
+
+def input_pixels(image: Image.Image, resize: Resize) -> Tensor:
+    """An image as the network sees it, [H, W, 3] uint8."""
+    width, height = resize.target(*image.size)
+    if resize.antialias:
+        return torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR)))
+    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None].float()
+    return F.interpolate(pixels, (height, width), mode="bilinear")[0].permute(1, 2, 0).round().byte()
+
+
+def as_images(pixels: Sequence[Tensor], device: torch.device) -> Images:
+    """A batch of `input_pixels` of one size, on its way to the device."""
+    height, width = pixels[0].shape[:2]
+    pinned = device.type == "cuda" and torch.cuda.is_available()  # Only a copy from there never waits.
+    stacked = torch.empty(len(pixels), height, width, 3, dtype=torch.uint8, pin_memory=pinned)
+    torch.stack(list(pixels), out=stacked)
+    sizes = torch.tensor([[width, height]] * len(pixels), dtype=torch.float32, pin_memory=pinned)
+    images = Images(stacked.permute(0, 3, 1, 2), sizes)
+    return images.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+
+def _in_one_copy(tensors: list[Tensor]) -> list[Tensor]:
+    """Copies on the host. They travel as float32, which holds flags and positions of classes exactly."""
+    joined = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).to(tensor.dtype) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def to_host(prediction: Prediction) -> Prediction:
+    """The prediction in ordinary CPU tensors, which unlike inference mode's may be changed in place."""
+    objects = Objects.join(prediction.objects)
+    tensors = [objects.classes, objects.score, *objects.fields.values(), *objects.known.values()]
+    labels, *copies = _in_one_copy([prediction.labels, *tensors])
+    in_order = iter(copies)
+    objects = objects.map(lambda _: next(in_order))
+    # Picking rows copies them, so that one image's result does not keep the whole batch in memory.
+    rows = torch.arange(len(objects)).split([len(own) for own in prediction.objects])
+    return Prediction(labels.float(), [objects[own] for own in rows])
