@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from obj2seq.tasks.kind import Point
-from obj2seq.viz.style import Colour, tint_colour
+from obj2seq.viz.style import WHITE, Colour, tint_colour
 
 LEAST_SIDE = 640
 """Smaller images are enlarged until their long side has this many pixels, to make room for labels."""
 
 _OVERSAMPLED_PIXELS = 9_000_000
 _SHADING = 0.45
+_FRAME_GAP = 3.5  # units from a box to the frame around it
+_STRIPE = 7  # units
 
 
 class Canvas:
@@ -52,8 +55,24 @@ class Canvas:
     def dot(self, point: Point, colour: Colour, radius: float = 2.5, rim: float = 0.8) -> None:
         pixel = self.unit * self._fine
         for x, y in self._on_layer([point], 0):
-            self._disc(x, y, (radius + rim) * pixel, (255, 255, 255))
+            self._disc(x, y, (radius + rim) * pixel, WHITE)
             self._disc(x, y, radius * pixel, colour)
+
+    def striped_frame(self, box: Sequence[float], colour: Colour) -> list[float]:
+        """Frame a box in stripes, which no class has. Returns the frame's box in the drawing's pixels."""
+        gap = _FRAME_GAP * self.unit / self.zoom
+        low, high = np.subtract(box[:2], gap), np.add(box[2:], gap)
+        size = self.image.size / self.zoom
+        (x0, y0), (x1, y1) = low.clip(0, size), high.clip(0, size)
+        if math.isfinite(x0 + y0 + x1 + y1):
+            corners = [(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]
+            self.line(corners, WHITE, 3.0)
+            for start, end in pairwise(corners):
+                length = math.dist(start * self.zoom, end * self.zoom) / self.unit
+                stripes = math.ceil(length / (2 * _STRIPE))
+                for stripe in np.linspace(start, end, 2 * stripes + 2).reshape(-1, 2, 2):
+                    self.line(stripe.tolist(), colour, 3.0)
+        return (np.array([x0, y0, x1, y1]) * np.tile(self.zoom, 2)).tolist()
 
     def shade(self, mask: Any, colour: Colour, corner: Point | None = None) -> None:
         """Tint the image where `mask`, [H, W], is set. It lies at `corner`, or else spans the whole image."""

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
-from obj2seq.viz.style import Colour, font, ink_on
+from obj2seq.engine.terminal import printable
+from obj2seq.viz.fonts import font, split_by_font
+from obj2seq.viz.style import Colour, ink_on
 
 _LONGEST = 48  # letters of a line
 
@@ -28,24 +30,35 @@ class Labeller:
     def __init__(self, image: Image.Image, letter_size: float, boxes: ArrayLike = ()) -> None:
         self._boxes = np.reshape(boxes, (-1, 4))
         self._size, self._draw = image.size, ImageDraw.Draw(image)
-        self._font = font(round(letter_size))
+        self._letter_size = round(letter_size)
+        ascent, descent = font(self._letter_size).getmetrics()
+        self._baseline = (ascent - descent) / 2  # below the middle of a line
         self._padding, self._line = round(letter_size * 0.3), round(letter_size * 1.35)
         self.taken = np.zeros((0, 4), int)
         """The box of each label so far."""
 
+    def _width(self, text: str) -> float:
+        return sum(font(self._letter_size, file).getlength(part) for part, file in split_by_font(text))
+
+    def _write_line(self, text: str, left: float, middle: float, ink: Colour) -> None:
+        for part, file in split_by_font(text):
+            face = font(self._letter_size, file)
+            self._draw.text((left, round(middle + self._baseline)), part, ink, face, anchor="ls")
+            left += face.getlength(part)
+
     def _fitted(self, text: str) -> str:
         """One line that fits the picture. A long one loses its middle, as scores come last."""
-        text = shown = " ".join(text.split())
+        text = shown = printable(" ".join(text.split()))
         kept = min(len(text), _LONGEST)
         while True:
             if kept < len(text):
                 shown = f"{text[: kept - kept // 3]}…{text[len(text) - kept // 3 :]}"
-            if kept <= 1 or self._font.getlength(shown) + 2 * self._padding <= self._size[0]:
+            if kept <= 1 or self._width(shown) + 2 * self._padding <= self._size[0]:
                 return shown
             kept -= 1
 
     def _measure(self, lines: Sequence[str]) -> tuple[int, int]:
-        return math.ceil(max(map(self._font.getlength, lines))) + 2 * self._padding, self._line * len(lines)
+        return math.ceil(max(map(self._width, lines))) + 2 * self._padding, self._line * len(lines)
 
     def _write(self, lines: Sequence[str], colour: Colour, corners: ArrayLike, spare_boxes: bool) -> bool:
         """Write at the first of `corners`, [C, 2], that is clear once the label is moved into the picture."""
@@ -64,8 +77,7 @@ class Labeller:
         self.taken = np.vstack([self.taken, place])
         self._draw.rectangle((x0, y0, x1 - 1, y1 - 1), colour)
         for row, line in enumerate(lines):
-            middle = (x0 + self._padding, y0 + (row + 0.5) * self._line)
-            self._draw.text(middle, line, ink_on(colour), self._font, anchor="lm")
+            self._write_line(line, x0 + self._padding, y0 + (row + 0.5) * self._line, ink_on(colour))
         return True
 
     def at_box(self, lines: Sequence[str], colour: Colour, box: Sequence[float]) -> bool:

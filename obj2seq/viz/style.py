@@ -3,11 +3,13 @@
 import colorsys
 import hashlib
 from functools import lru_cache
-from pathlib import Path
-
-from PIL import ImageFont
 
 Colour = tuple[int, int, int]
+
+LETTER_SIZE = 13
+DARK: Colour = (30, 33, 40)
+WHITE: Colour = (255, 255, 255)
+ALARM: Colour = (220, 0, 0)
 
 _GOLDEN = 0.381966  # of a turn; its multiples stay far apart
 _TONES = ((0.85, 1.0), (1.0, 0.92), (0.55, 1.0))  # saturation and value
@@ -21,7 +23,7 @@ def _colour(hue: float, saturation: float, value: float) -> Colour:
 @lru_cache(4096)
 def class_colour(name: str) -> Colour:
     """A colour that depends on the name alone, so it is the same in every picture and for every model."""
-    *_, hue, tone = hashlib.sha256(name.encode()).digest()
+    *_, hue, tone = hashlib.sha256(name.encode(errors="replace")).digest()
     return _colour(0.5 - hue / 256, *_TONES[tone % len(_TONES)])
 
 
@@ -35,11 +37,3 @@ def ink_on(background: Colour) -> Colour:
     weights = (0.2126, 0.7152, 0.0722)
     light = sum(weight * (part / 255) ** 2.2 for weight, part in zip(weights, background, strict=True))
     return (0, 0, 0) if light > 0.2 else (255, 255, 255)
-
-
-@lru_cache(16)
-def font(size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans, which comes with matplotlib and covers far more scripts than Pillow's own font."""
-    from matplotlib import get_data_path
-
-    return ImageFont.truetype(Path(get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf", size)

@@ -1,13 +1,18 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from matplotlib import get_data_path
 from PIL import Image
 
 from obj2seq.plugins.detection.box import Box
 from obj2seq.tasks import Kind
+from obj2seq.viz import fonts
 from obj2seq.viz.canvas import Canvas
-from obj2seq.viz.draw import Looks, draw, draw_sampling, true_record
+from obj2seq.viz.draw import Flag, draw, true_record
 from obj2seq.viz.labels import Labeller
-from obj2seq.viz.style import class_colour, tint_colour
+from obj2seq.viz.sampling import Looks, draw_sampling
+from obj2seq.viz.style import ALARM, class_colour, tint_colour
 from tests.data.painted import painted_table, schema_for
 
 KINDS = {"box": Box("box", Box.Options())}
@@ -88,13 +93,56 @@ def test_a_patch_is_shaded_as_the_whole_mask_is(long_side, corner):
     assert whole.image.tobytes() == patch.image.tobytes()
 
 
-def test_letters_beyond_latin_are_drawn_as_themselves():
-    def ink(name):
-        image = Image.new("RGB", (100, 40))
-        Labeller(image, 13).in_corner(name, (0, 0, 0))
-        return image.tobytes()
+def ink(name):
+    image = Image.new("RGB", (100, 40))
+    Labeller(image, 13).in_corner(name, (0, 0, 0))
+    return image.tobytes()
 
+
+def test_letters_beyond_latin_are_drawn_as_themselves():
     assert len({ink(name) for name in ("ж", "я", "λ", "é", "ש", "\U0010ffff")}) == 6
+
+
+@pytest.fixture
+def system_fonts(monkeypatch):
+    """Sets the font files that the machine seems to have."""
+
+    def forget():
+        for cached in (fonts._system_files, fonts._file_for, fonts.split_by_font):
+            cached.cache_clear()
+
+    def install(*files):
+        monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", lambda: list(map(str, files)))
+        monkeypatch.setattr(fonts, "_noted_scripts", set())
+        forget()
+
+    yield install
+    forget()
+
+
+def test_letters_that_the_usual_font_lacks_come_from_one_that_has_them(system_fonts, tmp_path, capsys):
+    stix = Path(get_data_path()) / "fonts/ttf/STIXGeneral.ttf"
+    first, second = "\U0001d49c", "\U0001d49e"  # Script capitals, which only STIX has.
+    system_fonts()
+    assert ink(f"a {first}") == ink(f"a {second}")
+    assert capsys.readouterr().err.count("No font on this machine") == 1
+    (tmp_path / "A-Regular.ttf").write_text("damaged")
+    system_fonts(tmp_path / "A-Regular.ttf", stix)
+    assert ink(f"a {first}") != ink(f"a {second}")
+    parts = fonts.split_by_font(f"a {first}\ufe0f {second} 0.9")
+    assert [(part, file == str(stix)) for part, file in parts] == [
+        ("a ", False),
+        (f"{first}\ufe0f {second} ", True),
+        ("0.9", False),
+    ]
+    assert drawn([found("\x1b\udcff")]).any() and not capsys.readouterr().err
+
+
+def test_a_flag_frames_only_its_own_box():
+    objects = [found(box=(10, 20, 50, 70)), found(box=(80, 20, 120, 70))]
+    flags = [Flag(objects[0]["box"], "missed"), Flag((float("nan"), 0, 1e12, 1), "false")]
+    is_alarm = (drawn(objects, flags=flags) == ALARM).all(-1)
+    assert 0.3 < is_alarm[110:340, 46].mean() < 0.9 and not is_alarm[:, 300:].any()
 
 
 def test_labels_never_overlap_or_leave_the_image():

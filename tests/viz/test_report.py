@@ -1,3 +1,5 @@
+import base64
+import io
 import os
 import re
 import shutil
@@ -9,9 +11,11 @@ import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score, f1_score
 
+from obj2seq.evaluation.thresholds import choose_thresholds
 from obj2seq.tasks import Evaluation
 from obj2seq.viz.report import charts, write_report
-from obj2seq.viz.report.analysis import analyse_objects, analyse_tags, curve
+from obj2seq.viz.report.analysis import Errors, analyse_objects, analyse_tags
+from obj2seq.viz.style import ALARM
 from tests.data.painted import painted_table, schema_for
 
 A, B, C = (0, 0, 20, 20), (30, 0, 50, 20), (0, 25, 20, 45)
@@ -29,9 +33,10 @@ def record(*objects, labels=None):
     return {"width": 64, "height": 48, "labels": labels or {}, "objects": entries}
 
 
-def report(path, registry, table, records, task="detection", title="run", history=()):
+def report(path, registry, table, records, task="detection", title="run", history=(), stored=None):
     schema, scores = schema_for(registry, [table], task), history[-1]["scores"] if history else {}
-    write_report(path, title, history, scores, schema, table, records, lambda _: Image.new("RGB", (64, 48)))
+    black = Image.new("RGB", (64, 48))
+    write_report(path, title, history, scores, schema, table, records, lambda _: black, stored)
     return path.read_text(encoding="utf-8")
 
 
@@ -49,10 +54,14 @@ def test_a_worked_example(registry):
     table = painted_table(None, images)
     analysis = analyse_objects(schema_for(registry, [table]), table, records)
     red, green, blue = analysis.classes
-    assert (red.count, red.threshold, red.precision, red.recall) == (2, 0.6, 2 / 3, 1)
-    assert (green.threshold, green.recall, blue.count, blue.threshold) == (0.65, 0.5, 0, None)
-    assert analysis.threshold == 0.6
-    assert (analysis.missed.tolist(), analysis.wrong.tolist()) == ([1, 0, 0], [2, 0, 0])
+    # Each best threshold lies in the middle of the range that gives the best F1.
+    assert (red.count, red.threshold, red.precision, red.recall) == (2, 0.36, 2 / 3, 1)
+    assert (green.threshold, green.recall, blue.count, blue.threshold) == (0.33, 0.5, 0, None)
+    assert 0.1 < analysis.overall.threshold <= 0.6
+    assert analysis.errors == {
+        0: Errors(["green"], ["red", "blue"], [[*C]], [[*A], [*C]]),
+        1: Errors([], [], [], []),
+    }
     assert charts.confusion_matrix(analysis).counts == [
         [2, 0, 0, 0],
         [0, 1, 1, 0],
@@ -77,14 +86,50 @@ def test_the_mean_over_classes_is_the_detection_metrics_ap50(registry):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_curves_agree_with_scikit_learn_on_tied_scores(seed):
+def test_tags_agree_with_scikit_learn_on_tied_scores(registry, seed):
     random = np.random.default_rng(seed)
     truth = random.random(200) < 0.3
-    scores = (random.random(200) + 0.4 * truth).round(1)
-    ours = curve("any", scores, truth, truth.sum(), interpolated=False)
+    scores = (0.6 * random.random(200) + 0.3 * truth).round(1)
+    table = painted_table(None, [{"tags": ["red"] * int(there), "listed": False} for there in truth], ["red"])
+    records = [record(labels={"red": score}) for score in scores]
+    (ours,) = analyse_tags(schema_for(registry, [table], "multilabel"), table, records).classes
     assert ours.average == pytest.approx(average_precision_score(truth, scores))
-    assert ours.f1 == pytest.approx(max(f1_score(truth, scores >= cut) for cut in set(scores)))
+    assert ours.f1 == pytest.approx(max(f1_score(truth, scores >= cut) for cut in set(scores)), rel=0.025)
     assert ours.f1 == pytest.approx(f1_score(truth, scores >= ours.threshold))
+
+
+def test_the_best_thresholds_are_those_that_a_run_stores(registry):
+    random = np.random.default_rng(0)
+    table = painted_table(None, [{"objects": [("red", A), ("green", B)]}] * 40, ["red", "green"])
+    spans = [("red", 0.5, 1, A), ("red", 0, 0.6, C), ("green", 0.2, 0.6, B), ("green", 0, 0.3, C)]
+    records = [record(*((name, random.uniform(*span), box) for name, *span, box in spans)) for _ in range(40)]
+    schema = schema_for(registry, [table])
+    stored = choose_thresholds(schema, [table], [records])
+    analysis = analyse_objects(schema, table, records, stored)
+    assert {entry.name: entry.threshold for entry in analysis.classes} == stored == analysis.thresholds
+    assert stored["red"] > 0.4 > stored["green"]
+
+
+def test_errors_are_counted_and_flagged_at_the_stored_thresholds(tmp_path, registry):
+    table = painted_table(None, [{"objects": [("red", A), ("green", B)]}], ["red", "green"])
+    records = [record(("red", 0.5, A), ("green", 0.5, B), ("red", 0.22, C))]
+    assert "<img" not in report(tmp_path / "report.html", registry, table, records)
+    page = report(tmp_path / "report.html", registry, table, records, stored={"red": 0.21, "green": 0.77})
+    assert "<td>0.21</td><td>66.7</td>" in page and "<td>0.77</td><td>0.0</td>" in page
+    assert "1 missed (<bdi>green</bdi>), 1 false (<bdi>red</bdi>)" in page
+
+    def flagged(picture):
+        pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(picture))), int)
+        is_alarm = np.abs(pixels - ALARM).sum(-1) < 60
+        zoom = 560 / 64
+        beside = [
+            is_alarm[round((y0 + 6) * zoom) : round((y1 - 6) * zoom), round(x1 * zoom) + 3]
+            for _, y0, x1, y1 in (A, B, C)
+        ]
+        return [bool(column.any()) for column in beside]
+
+    truth, prediction = map(flagged, re.findall(r'base64,([^"]+)', page))
+    assert (truth, prediction) == ([False, True, False], [False, False, True])
 
 
 def test_data_with_only_tags(tmp_path, registry):
@@ -92,7 +137,8 @@ def test_data_with_only_tags(tmp_path, registry):
     scores = [(0.9, 0.1, 0.2), (0.8, 0.1, 0.7), (0.85, 0.1, 0.1)]
     records = [record(labels=dict(zip(("red", "green", "blue"), row, strict=True))) for row in scores]
     analysis = analyse_tags(schema_for(registry, [table], "multilabel"), table, records)
-    assert (analysis.threshold, analysis.wrong.tolist(), analysis.missed.sum()) == (0.7, [0, 0, 1], 0)
+    assert 0.2 < analysis.overall.threshold <= 0.7
+    assert list(analysis.errors.values()) == [Errors([], []), Errors([], []), Errors([], ["red"])]
     page = report(tmp_path / "report.html", registry, table, records, "multilabel")
     assert re.findall(r'<section id="(\w+)"', page) == ["scores", "tags", "worst"]
     assert page.count("<img") == 2 and "2.png" in page

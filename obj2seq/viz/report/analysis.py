@@ -1,181 +1,131 @@
 """What a report says of predictions: curves and thresholds by class, confusions, and errors by image."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools.mask import iou
 
 from obj2seq.tasks import Table
-from obj2seq.tasks.objects import BOX, Record
+from obj2seq.tasks.curves import PrecisionRecall
+from obj2seq.tasks.matching import UNMATCHED, box_overlaps, match_greedily
+from obj2seq.tasks.objects import Record
+from obj2seq.tasks.outcomes import ImageOutcome, Outcomes, detected_classes, match_table
 from obj2seq.tasks.schema import Schema
-
-MATCHING_IOU = 0.5
-RECALLS = np.linspace(0, 1, 101)
-BACKGROUND = -1
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Confusion = Counter[tuple[str | None, str | None]]
+"""How often each true class was predicted as each class. None is the background."""
+
+_WITHOUT_A_BEST = 0.5
+"""The threshold at which errors are counted if no prediction is right."""
 
 
 @dataclass(frozen=True)
-class Curve:
-    """One class's precision against recall, and the threshold at which F1 is greatest."""
+class Summary:
+    """What the report keeps of a precision-recall curve. Figures are from 0 to 1."""
 
     name: str
     count: int  # of true cases
     precisions: Floats  # the best at each of RECALLS or beyond
     average: float
-    threshold: float | None = None  # None if no prediction is right
-    precision: float = 0.0
-    recall: float = 0.0
-    f1: float = 0.0
+    threshold: float | None  # the best; None if no prediction is right
+    precision: float  # this and the next two are at `threshold`
+    recall: float
+    f1: float
+    stored: float | None = None  # the model's own threshold
+    stored_f1: float = 0.0
 
 
-def curve(name: str, scores: Floats, hits: NDArray[np.bool_], count: int, interpolated: bool) -> Curve:
-    """The average is COCO's if `interpolated`, and otherwise the mean precision at the true cases."""
-    if not hits.any():
-        return Curve(name, count, np.zeros_like(RECALLS), 0.0)
-    order = np.argsort(-scores, kind="stable")
-    # A threshold cannot part equal scores.
-    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    found = hits[order].cumsum()[ends]
-    precision, recall, f1 = found / (ends + 1), found / count, 2 * found / (ends + 1 + count)
-    precisions = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)[recall.searchsorted(RECALLS)]
-    average = precisions.mean() if interpolated else precision @ np.diff(recall, prepend=0)
-    best = f1.argmax()
-    threshold = float(scores[order[ends[best]]])
-    return Curve(name, count, precisions, float(average), threshold, precision[best], recall[best], f1[best])
+def _summary(name: str, curve: PrecisionRecall, average: float, stored: float | None = None) -> Summary:
+    best = curve.steady_threshold()
+    precision, recall, f1 = (0.0, 0.0, 0.0) if best is None else curve.at(best)
+    stored_f1 = 0.0 if stored is None else curve.at(stored)[2]
+    return Summary(name, curve.count, curve.sampled, average, best, precision, recall, f1, stored, stored_f1)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """One image's errors, as class names. An object of the wrong class is both missed and false."""
+
+    missed: list[str]
+    false: list[str]
+    missed_boxes: Sequence[Sequence[float]] = ()  # in the order of `missed`; tags have none
+    false_boxes: Sequence[Sequence[float]] = ()
+
+    def __len__(self) -> int:
+        return len(self.missed) + len(self.false)
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """Of objects or of tags. Counts of errors are taken at the threshold of `overall`."""
+    """Of objects or of tags."""
 
-    classes: list[Curve]  # the most frequent first
-    overall: Curve  # of all classes' predictions in one list
-    threshold: float
-    missed: Integers  # [images]
-    wrong: Integers  # [images]
-    confusion: Counter[tuple[str | None, str | None]]  # true and predicted class; None is the background
+    classes: list[Summary]  # the most frequent first
+    overall: Summary  # of all classes' predictions in one list
+    thresholds: dict[str, float]  # by class, at which errors and confusions are counted
+    errors: dict[int, Errors]  # by image
+    confusion: Confusion = field(default_factory=Counter)
 
-
-def _curves(
-    names: list[str],
-    classes: Integers,
-    scores: Floats,
-    hits: NDArray[np.bool_],
-    counts: Integers,
-    boxes: bool,
-) -> tuple[list[Curve], Curve, float]:
-    rows = np.split(classes.argsort(kind="stable"), np.bincount(classes, minlength=len(names)).cumsum()[:-1])
-    curves = [
-        curve(name, scores[own], hits[own], int(count), boxes)
-        for name, own, count in zip(names, rows, counts, strict=True)
-    ]
-    overall = curve("all classes", scores, hits, int(counts.sum()), boxes)
-    threshold = 0.5 if overall.threshold is None else overall.threshold
-    return sorted(curves, key=lambda entry: -entry.count), overall, threshold
+    @property
+    def has_stored(self) -> bool:
+        """Whether the model has thresholds of its own."""
+        return any(entry.stored is not None for entry in self.classes)
 
 
-def _positions(names: list[str], table: Table) -> tuple[dict[str, int], Integers]:
-    """The position in `names` of each name, and of each of the table's categories or BACKGROUND."""
-    index = {name: position for position, name in enumerate(names)}
-    return index, np.array([index.get(category.name, BACKGROUND) for category in table.categories], np.int64)
+def _by_frequency(classes: list[Summary]) -> list[Summary]:
+    return sorted(classes, key=lambda entry: -entry.count)
 
 
-def _pair_up(overlaps: Floats) -> Integers:
-    """Give each row in turn its best free column, or BACKGROUND. Clears the columns that are taken."""
-    paired = np.full(len(overlaps), BACKGROUND)
-    for row in np.flatnonzero((overlaps >= MATCHING_IOU).any(1)):
-        column = overlaps[row].argmax()
-        if overlaps[row, column] >= MATCHING_IOU:
-            paired[row], overlaps[:, column] = column, 0
-    return paired
-
-
-def _overlaps(found: Floats, true: Floats, crowd: bool = False) -> Floats:
-    if not (len(found) and len(true)):
-        return np.zeros((len(found), len(true)))
-    first, second = (np.hstack([box[:, :2], box[:, 2:] - box[:, :2]]) for box in (found, true))
-    return iou(first, second, [crowd] * len(true))
-
-
-@dataclass(frozen=True)
-class _Matched:
-    """One image's true objects, and its predictions by falling score but for those on crowds."""
-
-    true_classes: Integers
-    true_boxes: Floats
-    classes: Integers
-    boxes: Floats
-    scores: Floats
-    paired: Integers  # the true object that each prediction found, or BACKGROUND
-
-    def pairs(self, threshold: float) -> list[tuple[int, int]]:
-        """The true and predicted class of each outcome. What is left over may pair across classes."""
-        kept = self.scores >= threshold
-        paired = self.paired[kept]
-        overlaps = _overlaps(self.boxes[kept][paired == BACKGROUND], self.true_boxes)
-        overlaps[:, paired[paired != BACKGROUND]] = 0
-        paired[paired == BACKGROUND] = _pair_up(overlaps)
-        true = np.append(self.true_classes, BACKGROUND)[paired].tolist()
-        missed = np.delete(self.true_classes, paired[paired != BACKGROUND]).tolist()
-        return [*zip(true, self.classes[kept].tolist(), strict=True), *((t, BACKGROUND) for t in missed)]
-
-
-def _match(
-    schema: Schema, table: Table, image: int, record: Record, index: dict[str, int], of_category: Integers
-) -> _Matched:
-    rows = slice(*table.starts[image : image + 2])
-    labelled, true_boxes = of_category[table.category[rows]], table.box[rows]
-    crowds, single = table.crowd[rows], ~table.crowd[rows] & (labelled != BACKGROUND)
-    crowd_boxes, true_classes, true_boxes = true_boxes[crowds], labelled[single], true_boxes[single]
-    if np.isnan(true_boxes).any():
-        objects = schema.read(table, image)
-        true_classes = np.array([index.get(schema.names[c], BACKGROUND) for c in objects.classes], np.int64)
-        true_boxes = objects.fields[BOX].double().numpy()[true_classes != BACKGROUND]
-        true_classes = true_classes[true_classes != BACKGROUND]
-    entries = sorted((e for e in record["objects"] if e["class"] in index), key=lambda entry: -entry["score"])
-    classes = np.array([index[entry["class"]] for entry in entries], np.int64)
-    boxes = np.array([entry[BOX] for entry in entries], float).reshape(-1, 4)
-    scores = np.array([entry["score"] for entry in entries], float)
-    paired = _pair_up(_overlaps(boxes, true_boxes) * (classes[:, None] == true_classes))
-    on_crowd = (_overlaps(boxes, crowd_boxes, True) >= MATCHING_IOU) & (classes[:, None] == labelled[crowds])
-    kept = (paired != BACKGROUND) | ~on_crowd.any(1)
-    return _Matched(true_classes, true_boxes, classes[kept], boxes[kept], scores[kept], paired[kept])
-
-
-def analyse_objects(schema: Schema, table: Table, records: Sequence[Record]) -> Analysis | None:
-    """None if the model finds no objects or the data lists none."""
-    if BOX not in schema.fields or not table.listed.any():
-        return None
-    labelled = {category.name for category in table.categories}
-    found = zip(schema.names, schema.fields[BOX].classes.tolist(), strict=True)
-    names = [name for name, has_box in found if has_box and name in labelled]
-    positions = _positions(names, table)
-    matched = {
-        i: _match(schema, table, i, records[i], *positions) for i in np.flatnonzero(table.listed).tolist()
-    }
-    true, classes, scores, paired = (
-        np.concatenate([getattr(image, part) for image in matched.values()])
-        for part in ("true_classes", "classes", "scores", "paired")
+def _errors(image: ImageOutcome, kept: NDArray[np.bool_], names: list[str]) -> tuple[Errors, Confusion]:
+    """The errors among the `kept` predictions. A false object that lies on a missed one is a confusion."""
+    is_right = kept & (image.matched != UNMATCHED)
+    false = np.flatnonzero(kept & ~is_right)
+    missed = np.setdiff1d(np.arange(len(image.true_classes)), image.matched[is_right])
+    errors = Errors(
+        [names[position] for position in image.true_classes[missed]],
+        [names[position] for position in image.classes[false]],
+        image.true_boxes[missed].tolist(),
+        image.boxes[false].tolist(),
     )
-    if not len(true):
+
+    confusion: Confusion = Counter((names[position],) * 2 for position in image.classes[is_right])
+    lies_on = match_greedily(box_overlaps(image.boxes[false], image.true_boxes[missed])).tolist()
+    for predicted, true in zip(errors.false, lies_on, strict=True):
+        confusion[None if true == UNMATCHED else errors.missed[true], predicted] += 1
+    for true in set(range(len(missed))).difference(lies_on):
+        confusion[errors.missed[true], None] += 1
+    return errors, confusion
+
+
+def analyse_objects(
+    schema: Schema, table: Table, records: Sequence[Record], stored: Mapping[str, float] | None = None
+) -> Analysis | None:
+    """None if the model finds no objects or the data lists none.
+
+    Errors are counted at the `stored` thresholds, and for a class without one at the best single threshold.
+    """
+    images, stored = match_table(schema, table, records), stored or {}
+    if not any(len(image.true_classes) for image in images.values()):
         return None
-    counts = np.bincount(true, minlength=len(names))
-    curves, overall, threshold = _curves(names, classes, scores, paired != BACKGROUND, counts, boxes=True)
-    missed, wrong = np.zeros((2, len(table)), np.int64)
-    confusion: Counter[tuple[str | None, str | None]] = Counter()
-    named = [*names, None]
-    for number, image in matched.items():
-        for actual, predicted in image.pairs(threshold):
-            confusion[named[actual], named[predicted]] += 1
-            missed[number] += actual not in (predicted, BACKGROUND)
-            wrong[number] += predicted not in (actual, BACKGROUND)
-    return Analysis(curves, overall, threshold, missed, wrong, confusion)
+    names, outcomes = detected_classes(schema, table), Outcomes(list(images.values()))
+    classes = []
+    for name in names:
+        curve = outcomes.curve([schema.index[name]])
+        classes.append(_summary(name, curve, curve.coco_average(), stored.get(name)))
+    curve = outcomes.curve([schema.index[name] for name in names])
+    overall = _summary("all classes", curve, curve.coco_average())
+
+    thresholds = {name: stored.get(name, overall.threshold or _WITHOUT_A_BEST) for name in names}
+    by_position = np.array([thresholds.get(name, np.inf) for name in schema.names])
+    errors: dict[int, Errors] = {}
+    confusion: Confusion = Counter()
+    for number, image in images.items():
+        errors[number], pairs = _errors(image, image.scores >= by_position[image.classes], schema.names)
+        confusion.update(pairs)
+    return Analysis(_by_frequency(classes), overall, thresholds, errors, confusion)
 
 
 def analyse_tags(schema: Schema, table: Table, records: Sequence[Record]) -> Analysis | None:
@@ -185,16 +135,25 @@ def analyse_tags(schema: Schema, table: Table, records: Sequence[Record]) -> Ana
     names = [name for name in schema.names if name in scored]
     if not names:
         return None
-    _, of_category = _positions(names, table)
-    truth = np.zeros((len(table), len(names) + 1), bool)  # The last column takes other classes.
+    truth = np.zeros((len(table), len(names)), bool)
     scores = np.zeros((len(table), len(names)))
     for image, record in enumerate(records):
-        truth[image, of_category[list(table.present(image))]] = True
-        scores[image] = list(map(defaultdict(float, record.get("labels", {})).__getitem__, names))
-    truth = truth[:, :-1]
-    classes = np.tile(np.arange(len(names)), len(table))
-    curves, overall, threshold = _curves(
-        names, classes, scores.ravel(), truth.ravel(), truth.sum(0), boxes=False
-    )
-    said = scores >= threshold
-    return Analysis(curves, overall, threshold, (truth & ~said).sum(1), (said & ~truth).sum(1), Counter())
+        present = {table.categories[position].name for position in table.present(image)}
+        labels = record.get("labels", {})
+        truth[image] = [name in present for name in names]
+        scores[image] = [labels.get(name, 0.0) for name in names]
+
+    def summary(name: str, columns: int | slice) -> Summary:
+        hits = truth[:, columns].ravel()
+        curve = PrecisionRecall.of(scores[:, columns].ravel(), hits, int(hits.sum()))
+        return _summary(name, curve, curve.plain_average())
+
+    classes = [summary(name, column) for column, name in enumerate(names)]
+    overall = summary("all classes", slice(None))
+    threshold = overall.threshold or _WITHOUT_A_BEST
+    errors = {}
+    for image, (is_true, is_said) in enumerate(zip(truth, scores >= threshold, strict=True)):
+        missed = [names[column] for column in np.flatnonzero(is_true & ~is_said)]
+        false = [names[column] for column in np.flatnonzero(is_said & ~is_true)]
+        errors[image] = Errors(missed, false)
+    return Analysis(_by_frequency(classes), overall, dict.fromkeys(names, threshold), errors)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from obj2seq.viz.report.analysis import RECALLS, Analysis, Curve, Floats
+from obj2seq.tasks.curves import RECALLS
+from obj2seq.viz.report.analysis import Analysis, Floats, Summary
 from obj2seq.viz.style import tint_colour
 
 MOST_CURVES = 8
@@ -100,7 +101,7 @@ def precision_chart(analysis: Analysis) -> Chart | None:
     return _chart(f"Precision{which}", "recall", series, 100) if series else None
 
 
-def thumbnail(curve: Curve) -> str:
+def thumbnail(curve: Summary) -> str:
     """The outline of the area under a curve, in a square of side 100."""
     points = (
         f"{100 * x:.0f},{100 - 100 * y:.0f}" for x, y in zip(RECALLS[::4], curve.precisions[::4], strict=True)
