@@ -191,4 +191,5 @@ def export(
     """
     from obj2seq.inference.export import export
 
-    print_line(export(model, file, top, plugins or ()))
+    for line in str(export(model, file, top, plugins or ())).splitlines():
+        print_line(line)

@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -144,3 +145,45 @@ def test_devices_and_precisions():
 def test_every_public_name_has_an_example():
     for name in set(obj2seq.__all__) - {"UserError"}:
         assert ">>>" in getattr(obj2seq, name).__doc__, name
+
+
+def test_each_class_has_its_threshold_and_dropped_objects_use_no_place(untrained, photos):
+    model = obj2seq.load(untrained, device="cpu", precision="fp32")
+    everything = model.predict(photos[0], threshold=0, top=1000)
+    found = list(zip(everything.names, everything.objects.score.tolist(), strict=True))
+    assert model.runner(threshold=None).request.threshold == 0.3
+    # The two classes with the best objects must reach 1, and a third keeps only its two best.
+    first, second, third, *_ = dict.fromkeys(everything.names)
+    own = [score for name, score in found if name == third]
+    model.thresholds = dict.fromkeys(model.classes, 0.0) | {first: 1, second: 1, third: (own[1] + own[2]) / 2}
+    expected = [name for name, score in found if score >= model.thresholds[name]]
+    assert model.predict(photos[0], top=5).names == expected[:5]
+    assert model.predict(photos[0]).names == expected[:20]
+    assert model.predict(photos[0], classes=third).names == [third] * 2
+    assert model.predict(photos[0], threshold=0, top=1).names == [first]
+
+
+def test_the_stored_range_is_used_to_predict_and_to_draw(untrained, photos, tmp_path):
+    model = obj2seq.load(untrained, device="cpu", precision="fp32")
+    model.resize = model.resize.model_copy(update={"pixel_range": (7000, 7000 + 2 * 255)})
+    grey = np.asarray(Image.open(photos[0]).convert("L")) // 2
+    deep = 7000 + 2 * grey.astype(np.uint16)
+    Image.fromarray(deep).save(tmp_path / "a.png")
+    expected, *results = (
+        model.predict(given, threshold=0) for given in (grey, deep, tmp_path / "a.png", Image.fromarray(deep))
+    )
+    for result in results:
+        assert result.labels == expected.labels
+        assert np.array_equal(result.draw(), expected.draw())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_models_and_results_can_be_pickled(untrained, photos, precision):
+    model = obj2seq.load(untrained, device="cpu", precision=precision)
+    image = Image.open(photos[0])
+    for given in (photos[0], photos[0].read_bytes(), image, np.asarray(image)):
+        result = model.predict(given, threshold=0, top=3)
+        copy = pickle.loads(pickle.dumps(result))
+        assert copy.record() == result.record()
+        assert np.array_equal(copy.draw(), result.draw())
+    assert pickle.loads(pickle.dumps(model)).predict(given, threshold=0, top=3).record() == result.record()

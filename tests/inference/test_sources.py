@@ -1,8 +1,12 @@
+import io
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from obj2seq.inference.drawings import Drawings
 from obj2seq.inference.files import find_files
 from obj2seq.inference.sources import sources
 from obj2seq.tasks.errors import UserError
@@ -99,3 +103,62 @@ def test_frames_come_in_the_order_of_their_numbers(tmp_path):
         (tmp_path / name).touch()
     for source in (tmp_path, tmp_path / "*.jpg"):
         assert [path.name for path in find_files(source)] == names
+
+
+def test_bytes_and_file_objects_are_read_as_their_file_is(tmp_path):
+    path = tmp_path / "a.png"
+    Image.fromarray(RGB).save(path)
+    upload = io.BytesIO(path.read_bytes())
+    upload.read()
+    with path.open("rb") as file:
+        found = list(sources([path.read_bytes(), bytearray(path.read_bytes()), upload, file]))
+    assert all(np.array_equal(source.open(), RGB) for source in found)
+    assert [source.name for source in found] == ["", "", "", str(path)]
+    with path.open() as text, pytest.raises(UserError, match="'rb'"):
+        sources(text)
+
+
+def test_deep_images_in_memory_take_the_models_range():
+    kelvin = np.full((8, 8), 292, np.float32)
+    kelvin[:4] = 298
+    whole = kelvin.astype(np.uint16)
+    for given in (kelvin, whole, whole.astype(np.int32), torch.from_numpy(kelvin), Image.fromarray(whole)):
+        (source,) = sources(given)
+        assert np.unique(source.decode((290, 300))).tolist() == [51, 204]
+    (ordinary,) = sources(RGB / 255)
+    assert np.array_equal(ordinary.decode((290, 300)), RGB)
+
+
+def test_linked_folders_are_followed_once_and_broken_links_are_named(tmp_path):
+    for name in ("photos/a.jpg", "elsewhere/b.jpg", "unrelated/c.jpg"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    for name, target in {"day2": "../elsewhere", "here": ".", "up": "..", "disk": "../unmounted"}.items():
+        (tmp_path / "photos" / name).symlink_to(target)
+    assert [name.as_posix() for name in find_files(tmp_path / "photos").values()] == [
+        "a.jpg",
+        "disk",
+        "day2/b.jpg",
+    ]
+    _, broken, _ = sources(tmp_path / "photos")
+    with pytest.raises(UserError, match=r"disk: a link to \.\./unmounted"):
+        broken.open()
+
+
+def test_unread_types_are_named_unless_a_readable_twin_is_there(tmp_path):
+    for name in ("a.jpg", "a.CR2", "b.dcm"):
+        (tmp_path / name).touch()
+    for given in (tmp_path, tmp_path / "*"):
+        assert [path.name for path in find_files(given)] == ["a.jpg", "b.dcm"]
+    with pytest.raises(UserError, match=r"b\.dcm: not an image in a format"):
+        pixels_of(tmp_path / "b.dcm")
+
+
+def test_our_own_drawings_are_left_out(tmp_path, caplog):
+    Drawings(tmp_path / "earlier", []).save(Image.fromarray(RGB), Path("a.jpg"))
+    with pytest.raises(UserError, match="only drawings"):
+        find_files(tmp_path)
+    Image.fromarray(RGB).save(tmp_path / "a.jpg")
+    for given in (tmp_path, tmp_path / "**/*.jpg"):
+        assert list(find_files(given)) == [tmp_path / "a.jpg"]
+    assert "left out 1" in caplog.text
