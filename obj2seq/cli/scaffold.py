@@ -61,11 +61,20 @@ _TEST = """import pytest
 from obj2seq_$name import $Class
 
 from obj2seq.tasks.contract import CHECKS, Case
+from obj2seq.tasks.metric_contract import METRIC_CHECKS, MetricCase
+
+CASE = Case($Class, labels=[0.5, 2.0])
 
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_contract(check):
-    check(Case($Class, labels=[0.5, 2.0]))
+    check(CASE)
+
+
+@pytest.mark.parametrize("check", METRIC_CHECKS)
+def test_metric(check):
+    # For a metric of your own, give an instance of it in place of the name.
+    check(MetricCase($Class.metric, CASE))
 """
 
 _PROJECT = """[build-system]

@@ -5,7 +5,10 @@
 ...     check(Case(MyKind, labels=[[1, 2], [3, 4]]))
 """
 
+import io
 import json
+import pickle
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -49,17 +52,18 @@ class Case:
     """The further keys of the objects' class."""
     tolerance: float = 1e-4
     """The mean difference by which a value may change on its way through JSON."""
+    field_name: str = "example"
+    """For a metric that looks its field up by name."""
 
     def annotation(self, label: Any) -> Annotation:
-        columns = {self.options.get("source") or "example": [label]}
+        columns = {self.options.get("source") or self.field_name: [label]}
         return Annotation(Category("thing", 1, self.category), SIZE, BOX, columns)
 
     @cached_property
     def kind(self) -> Kind:
         options = validate(self.kind_type.Options, self.options, self.kind_type.name)
-        return self.kind_type(
-            "example", self.kind_type.complete("example", options, map(self.annotation, self.labels))
-        )
+        options = self.kind_type.complete(self.field_name, options, map(self.annotation, self.labels))
+        return self.kind_type(self.field_name, options)
 
     def read(self, label: Any) -> Tensor:
         value = self.kind.read(self.annotation(label))
@@ -122,7 +126,7 @@ def options_survive_a_checkpoint(case: Case) -> None:
     options = case.kind.options
     stored = validate(case.kind_type.Options, json.loads(options.model_dump_json()), case.kind.name)
     assert stored == options, "the options change on their way through JSON"
-    assert case.kind_type.complete("example", stored, map(case.annotation, case.labels)) == options
+    assert case.kind_type.complete(case.field_name, stored, map(case.annotation, case.labels)) == options
     assert case.kind.survives <= ALL_CHANGES, f"`survives` may hold only {sorted(ALL_CHANGES)}"
 
 
@@ -243,6 +247,26 @@ def the_head_runs_in_bfloat16(case: Case) -> None:
     assert all(estimate.value.dtype == torch.float32 for estimate in estimates), "values are float32"
 
 
+class _Pickler(pickle.Pickler):
+    """Passes over the classes of a file that was run and not imported. As a plugin, it will be imported."""
+
+    def persistent_id(self, value: object) -> str | None:
+        is_unimported = isinstance(value, type) and value.__module__ not in sys.modules
+        return (
+            "unimported" if is_unimported and "<locals>" not in getattr(value, "__qualname__", "") else None
+        )
+
+
+def the_kind_can_be_pickled(case: Case) -> None:
+    """On macOS and Windows, a kind is pickled to reach the loader's workers. Its head is saved likewise."""
+    try:
+        _Pickler(io.BytesIO()).dump((case.kind, case.kind.head(SIZES)))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise AssertionError(
+            f"the kind or its head cannot be pickled: {error}. Keep no lambda or local class in an attribute."
+        ) from error
+
+
 CHECKS: tuple[Callable[[Case], None], ...] = (
     options_survive_a_checkpoint,
     values_survive_json,
@@ -254,4 +278,5 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
     no_objects_are_no_trouble,
     everything_learns,
     the_head_runs_in_bfloat16,
+    the_kind_can_be_pickled,
 )

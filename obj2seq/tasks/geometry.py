@@ -73,7 +73,8 @@ def clip(box: Tensor, window: Tensor) -> Tensor:
 class Affine:
     """An affine map of the image plane. `second @ first` applies `first`, then `second`."""
 
-    matrix: Tensor  # [2, 3]
+    matrix: Tensor
+    """[2, 3]: the linear part, then the shift in pixels."""
 
     @classmethod
     def scaling(cls, x: float, y: float, shift_x: float = 0.0, shift_y: float = 0.0) -> "Affine":
@@ -82,6 +83,7 @@ class Affine:
 
     @property
     def linear(self) -> Tensor:
+        """[2, 2]: the map without its shift, which is what directions and sizes follow."""
         return self.matrix[:, :2]
 
     @property
@@ -95,8 +97,10 @@ class Affine:
         return points @ self.linear.T + self.matrix[:, 2]
 
     def __matmul__(self, first: "Affine") -> "Affine":
+        """The map that applies `first`, then this one."""
         return Affine(torch.cat([self.linear @ first.linear, self(first.matrix[:, 2])[:, None]], 1))
 
     def inverse(self) -> "Affine":
+        """The map that undoes this one."""
         linear = torch.linalg.inv(self.linear)
         return Affine(torch.cat([linear, -linear @ self.matrix[:, 2:]], 1))

@@ -14,15 +14,23 @@ class Evaluation:
     """One task's truth and predictions. Classes are matched by name."""
 
     truth: Table
-    records: Sequence[Record]  # one per image of `truth`, in its order
-    classes: list[str]  # the task's classes that `truth` labels
-    kinds: dict[str, Kind]  # the task's fields, the box first
+    """The images that are scored, and their labels."""
+    records: Sequence[Record]
+    """The predictions for each image of `truth`, in its order, as `predict --json` writes them."""
+    classes: list[str]
+    """The task's classes that `truth` labels. Predictions of other classes are to be ignored."""
+    kinds: dict[str, Kind]
+    """The kind of each of the task's fields, by the field's name. The box comes first."""
 
 
 class Metric(Protocol):
     """Scores a task."""
 
     name: str
+    """What a spec's `metrics`, or a kind's `metric`, calls it."""
 
     def score(self, evaluation: Evaluation) -> dict[str, float]:
-        """Named figures, the headline first: a percentage, higher is better. Undefined ones are left out."""
+        """Figures by name, without those that are undefined on this data. It must not change `evaluation`.
+
+        The first is the headline, by which the best checkpoint is chosen: a percentage, 100 for the truth.
+        """

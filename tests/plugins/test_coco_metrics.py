@@ -128,6 +128,20 @@ def test_crowded_images_get_an_uncapped_figure(task, one_image, name, count, cap
     assert figures["AR"] == pytest.approx(100 * cap / count)
 
 
+@pytest.mark.parametrize("name", ["detection", "pose", "oriented", "masks", "multilabel"])
+@pytest.mark.parametrize("labelled", [150, 15])
+def test_the_truth_scores_100_on_a_crowded_image(task, one_image, name, labelled):
+    objects = [{"bbox": [40 * i, 0, 16, 16]} for i in range(150)]
+    for entry in objects:
+        x = entry["bbox"][0]
+        entry |= {"keypoints": [x + 4, 4, 2], "segmentation": [[x, 0, x + 16, 0, x + 16, 16, x, 16]]}
+    records = task(name, one_image(objects, size=(6000, 20))).true_records()
+    for entry in objects[:-labelled]:
+        del entry["keypoints"], entry["segmentation"]
+    figures = task(name, one_image(objects, size=(6000, 20))).score(records)
+    assert next(iter(figures.values())) == pytest.approx(100)
+
+
 def test_images_with_only_tags_are_left_out(task, one_image):
     coco = one_image([{}])
     coco["images"].append({"id": 2, "width": 100, "height": 80, "listed": False, "tags": [0]})

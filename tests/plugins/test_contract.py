@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 from obj2seq.plugins.masks import run_lengths
 from obj2seq.tasks import Kind, Term
 from obj2seq.tasks.contract import CHECKS, SIZE, SIZES, Case, frame_of, run_head
+from obj2seq.tasks.metric_contract import METRIC_CHECKS, MetricCase
 
 POLYGONS = [[[20, 10, 70, 10, 70, 50, 20, 50]], [[20, 12, 76, 12, 76, 30, 40, 30, 40, 52, 20, 52]]]
 RUN_LENGTHS = [run_lengths(polygons, SIZE) for polygons in POLYGONS]
@@ -45,6 +47,74 @@ def test_contract(registry, name, check):
     check(case_of(name, registry))
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_kind_comes_back_from_a_pickle(registry, name):
+    case = case_of(name, registry)
+    copy = pickle.loads(pickle.dumps(case.kind))
+    assert torch.equal(copy.read(case.annotation(case.labels[0])), case.values[0])
+
+
+FIELDLESS_METRICS = ["coco_boxes", "multilabel"]
+
+
+def test_every_built_in_metric_has_a_case(registry):
+    ours = {name for name, plugin in registry.metrics.plugins.items() if plugin == "obj2seq"}
+    assert ours == {*FIELDLESS_METRICS, *(case_of(name, registry).kind.metric for name in CASES)}
+
+
+@pytest.mark.parametrize("name", [*FIELDLESS_METRICS, *(name for name in CASES if name != "box")])
+def test_metric_contract(registry, name):
+    field = case_of(name, registry) if name in CASES else None
+    case = MetricCase(field.kind.metric if field else name, field)
+    for check in METRIC_CHECKS:
+        check(case)
+
+
+class Share:
+    """The share of the images with objects that have a prediction, and variants with one fault each."""
+
+    name = "share"
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def score(self, evaluation):
+        hits = [
+            any(entry["class"] in evaluation.classes for entry in record["objects"])
+            for image, record in enumerate(evaluation.records)
+            if evaluation.truth.rows(image)
+        ]
+        if self.fault == "changes":
+            evaluation.records[0]["seen"] = True
+        if not hits:
+            return {"flatters": {"share": 100}, "nan": {"share": float("nan")}}.get(self.fault, {})
+        return {"share": (1 if self.fault == "fraction" else 100) * sum(hits) / len(hits)}
+
+
+@pytest.mark.parametrize(
+    ("fault", "failing"),
+    [
+        (None, []),
+        ("fraction", ["the_truth_scores_100"]),
+        ("flatters", ["images_without_objects_do_not_score_100"]),
+        ("nan", ["images_without_objects_do_not_score_100"]),
+        ("changes", ["scoring_changes_nothing"]),
+    ],
+)
+def test_the_metric_contract_catches_faults(fault, failing):
+    assert failures(METRIC_CHECKS, MetricCase(Share(fault))) == failing
+
+
+def failures(checks, case):
+    failed = []
+    for check in checks:
+        try:
+            check(case)
+        except AssertionError:
+            failed.append(check.__name__)
+    return failed
+
+
 class Pair(Kind):
     name, width = "pair", 2
 
@@ -64,6 +134,12 @@ class Unbroadcast(Pair):
         return {"l1": Term(lambda estimate, truth, frame: (estimate.value - truth).abs().sum(1))}
 
 
+class Unpicklable(Pair):
+    def __init__(self, field, options):
+        super().__init__(field, options)
+        self.double = lambda value: 2 * value
+
+
 class Ratio(Pair):
     def terms(self):
         return {"ratio": Term(lambda estimate, truth, frame: (estimate.value / truth).sum(-1))}
@@ -76,17 +152,12 @@ class Ratio(Pair):
         (Drifting, ["values_follow_affine_maps"]),
         (Lossy, ["values_survive_json"]),
         (Unbroadcast, ["all_pairs_agree_with_single_pairs"]),
+        (Unpicklable, ["the_kind_can_be_pickled"]),
         (Ratio, ["unknown_values_are_harmless"]),
     ],
 )
 def test_the_contract_catches_faults(kind, failing):
-    failed = []
-    for check in CHECKS:
-        try:
-            check(Case(kind, [[1.5, 2], [3, 4]]))
-        except AssertionError:
-            failed.append(check.__name__)
-    assert failed == failing
+    assert failures(CHECKS, Case(kind, [[1.5, 2], [3, 4]])) == failing
 
 
 class Heads(torch.nn.Module):

@@ -23,6 +23,8 @@ def tried(task, one_image, monkeypatch):
         tests = runpy.run_path(next((project / "tests").glob("test_*.py")))
         for check in tests["CHECKS"]:
             tests["test_contract"](check)
+        for check in tests["METRIC_CHECKS"]:
+            tests["test_metric"](check)
         scored = task(name, one_image([labels]), Registry([project / module / "__init__.py"]))
         return scored.score(scored.true_records())
 

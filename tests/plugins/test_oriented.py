@@ -95,7 +95,9 @@ def test_a_grid_that_has_learned_the_inside_gives_the_rectangle_without_correcti
     truth = np.stack([rectangles.turned((20, 30, 80, 50), angle) for angle in (0, 30, 45, 100)])
     box = geometry.bounds(torch.tensor(truth).float())
     logits, region = torch.zeros(4, 144, requires_grad=True), enlarged(box, 1.25)
-    loss = code.inside_loss(Estimate(box, extras=(logits, region)), torch.tensor(truth).float(), None)
+    loss = code.inside_loss(
+        Estimate(box, extras=code.Grid(logits, region)), torch.tensor(truth).float(), None
+    )
     # The gradient of the cross-entropy at zero is 1/2 less the target.
     covered = 0.5 - 144 * torch.autograd.grad(loss.sum(), logits)[0]
     found = code.to_corners(code._from_moments(covered, region, box), box).double().numpy()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from obj2seq.plugins.pose.head import SIDE
-from obj2seq.plugins.pose.skeleton import pairs_by_name
+from obj2seq.plugins.pose.mirror import pairs_by_name
 from obj2seq.tasks import Affine, Estimate, Frame
 from obj2seq.tasks.contract import SIZES, frame_of, run_head
 from obj2seq.tasks.errors import UserError
@@ -15,15 +15,28 @@ FLIP = Affine.scaling(-1, 1, 100)
 @pytest.mark.parametrize(
     ("names", "pairs"),
     [
-        (["head", "tail"], []),
+        (["head", "tail"], None),
         (["nose", "left_eye", "right_eye"], [("left_eye", "right_eye")]),
         (["REye", "LEye", "tail base"], [("LEye", "REye")]),
         (["wing.L", "wing.R"], [("wing.L", "wing.R")]),
         (["nose", "left_eye"], None),
         (["1", "2"], None),
         (["point_1", "point_2"], None),
-        (["lefteye", "righteye"], None),
-        (["tl", "tr", "bl", "br"], None),
+        (["lefteye", "righteye"], [("lefteye", "righteye")]),
+        (["EYELEFT", "EYERIGHT"], [("EYELEFT", "EYERIGHT")]),
+        (["tl", "tr", "bl", "br"], [("tl", "tr"), ("bl", "br")]),
+        (["lwri", "rwri", "lsho", "rsho", "neck"], [("lwri", "rwri"), ("lsho", "rsho")]),
+        (["LF_paw", "RF_paw", "LH_paw", "RH_paw"], [("LF_paw", "RF_paw"), ("LH_paw", "RH_paw")]),
+        (
+            ["head", "wingL", "wingR", "forelegL4", "forelegR4"],
+            [("wingL", "wingR"), ("forelegL4", "forelegR4")],
+        ),
+        (["paw1LH", "paw2LF", "paw3RF", "paw4RH"], None),
+        (["left_eye", "right_eye", "ear1", "ear2"], None),
+        (["left_eye", "right_eye", "earL"], None),
+        (["lock", "rock"], None),
+        (["rechteroog", "linkeroog"], None),
+        (["左目", "右目"], None),
         (["auge_links", "auge_rechts"], None),
     ],
 )
@@ -38,6 +51,53 @@ def test_a_flip_swaps_the_datas_pairs(task, one_image):
     flipped = pose.schema.transform(pose.schema.read(pose.table, 0), FLIP).keypoints[0]
     assert "flip" in pose.schema.changes
     assert flipped[:2].tolist() == [[80, 2, 1], [90, 1, 1]] and flipped[2, 2] == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "order", "pairs", "contradicts"),
+    [
+        (["left_eye", "right_eye", "nose"], [0, 1, 2], [("left_eye", "right_eye")], True),
+        (["left_eye", "right_eye", "nose"], [2, 1, 0], None, True),
+        (["left_eye", "right_eye", "ear1"], [0, 1, 2], None, True),
+        (["linkeroog", "rechteroog", "neus"], [0, 1, 2], None, False),
+        (["linkeroog", "rechteroog", "neus"], [1, 0, 2], [("linkeroog", "rechteroog")], False),
+    ],
+)
+def test_a_doubtful_flip_idx_never_mirrors_wrongly(task, one_image, names, order, pairs, contradicts):
+    categories = [{"name": "face", "keypoints": names, "flip_idx": order}]
+    pose = task("pose", one_image([{"keypoints": [10, 1, 2] * 3}], categories))
+    assert (pose.kind.options.flip_pairs, "flip" in pose.schema.changes) == (pairs, pairs is not None)
+    assert bool(pose.kind.remarks(pose.table.categories)) == contradicts
+
+
+def test_a_spec_can_allow_mirrors_that_swap_nothing(task, one_image):
+    data = one_image([{"keypoints": [1, 1, 2, 5, 5, 2]}], [{"name": "a", "keypoints": ["head", "tail"]}])
+    assert "flip" not in task("pose", data).schema.changes
+    assert (
+        "flip" in task([{"field": "keypoints", "kind": "keypoints", "flip_pairs": []}], data).schema.changes
+    )
+
+
+def test_without_an_area_an_object_covers_53_percent_of_its_box(task, one_image):
+    def recall(**keys):
+        pose = task("pose", one_image([{"keypoints": [20, 20, 2], **keys}]))
+        pose.table.area_given[:] = bool(keys)
+        records = pose.true_records()
+        records[0]["objects"][0]["keypoints"][0][0] += 3
+        return pose.score(records)["AR"]
+
+    assert recall() == recall(area=0.53 * 40 * 30) < recall(area=40 * 30)
+
+
+def test_extras_of_another_shape_are_refused_and_names_survive_a_map(task, one_image):
+    kind = task("pose", one_image([{"keypoints": [1, 1, 2]}])).kind
+    frame, truth = frame_of(1), torch.tensor([[[33.0, 41, 1]]])
+    first, second = run_head(kind.head(SIZES), torch.randn(1, 1, 32), frame, torch.randn(1, 32, 64, 96))
+    for name, estimate in (("map", first), ("confidence", second)):
+        distance = kind.terms()[name].distance
+        assert distance(estimate.map(torch.clone), truth, frame) > 0
+        with pytest.raises(TypeError, match="PointExtras"):
+            distance(Estimate(estimate.value, extras=(truth,) * 3), truth, frame)
 
 
 def test_classes_have_their_own_skeletons(task, one_image):

@@ -5,7 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from obj2seq.tasks import ALL_CHANGES, Affine, Annotation, Estimate, Frame, Kind, Pen, Term, geometry
+from obj2seq.tasks import (
+    ALL_CHANGES,
+    Affine,
+    Annotation,
+    Category,
+    Estimate,
+    Frame,
+    Kind,
+    Pen,
+    Term,
+    geometry,
+)
+from obj2seq.tasks.results import coco_box
 
 
 def _l1(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
@@ -28,6 +40,9 @@ class Box(Kind):
         if self.field == "box" and annotation.box is not None:
             return torch.tensor(annotation.box)
         return super().read(annotation)
+
+    def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
+        return {"bbox": coco_box(entry[self.field]), "score": entry["score"]}
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         x0, y0, x1, y1 = written

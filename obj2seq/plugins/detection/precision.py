@@ -61,6 +61,8 @@ class Comparison:
     """How many predictions per image and class count. The last serves all but AR1 and AR10."""
     sizes = "sml"
     """The ranges of area that get figures of their own."""
+    share_of_box = 1.0
+    """How much of its box an object is taken to cover, where the data gives no area."""
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
@@ -143,7 +145,8 @@ def _truths(evaluation: Evaluation, comparison: Comparison) -> dict[tuple[int, s
         annotation, (x0, y0, x1, y1) = entry.annotation, entry.box
         shape = read_truth(evaluation, entry, comparison.kind.field, comparison.truth)
         area = float(table.area[annotation.row])
-        area = area if area > 0 else (x1 - x0) * (y1 - y0)
+        if not (table.area_given[annotation.row] and area > 0):
+            area = comparison.share_of_box * (x1 - x0) * (y1 - y0)
         crowd = bool(table.crowd[annotation.row])
         truths[entry.image, annotation.category.name].append(Truth(shape, entry.box, area, crowd))
     return truths
@@ -173,11 +176,11 @@ def average_precision(evaluation: Evaluation, comparison: Comparison) -> dict[st
     not even the truth would score 100, so `AP_uncapped`, which counts all, comes first as the headline.
     """
     truths, found = _truths(evaluation, comparison), _found(evaluation, comparison)
-    most = max((sum(map(_counts, group)) for group in truths.values()), default=0)
-    if not most:
+    if not any(_counts(truth) for group in truths.values() for truth in group):
         return {}
     *lower_caps, cap = comparison.caps
-    is_crowded = most > cap
+    # Objects whose shape is unknown are found too, and take up places under the cap.
+    is_crowded = any(sum(not truth.crowd for truth in group) > cap for group in truths.values())
     classes = _match_classes(evaluation, comparison, truths, found, None if is_crowded else cap)
 
     def precision(size: int = 0, cap: float = cap) -> NDArray[np.float64]:

@@ -4,6 +4,8 @@ They are its centre (2) and log size (1), relative to the upright box; its log a
 direction of twice its angle (2); and the direction of four times its angle (2), which a square has too.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,6 +19,13 @@ _SHIFT = 0.1  # The share of the box that a logit of 1 moves the centre by.
 _GROWTH = 0.25  # The same for the log size.
 _SIDE = 12
 _TINY = 1e-6
+
+
+class Grid(NamedTuple):
+    """What the head leaves for `inside_loss`."""
+
+    logits: Tensor  # [..., cells], of each cell lying inside the rectangle
+    region: Tensor  # [..., 4], the box that the grid spans
 
 
 def _squared(vector: Tensor) -> Tensor:
@@ -74,7 +83,8 @@ def inside_loss(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
     """Cross-entropy of the head's grid to how much of each cell the true rectangle covers."""
     if not estimate.extras:
         return 0 * (estimate.value - truth)[..., 0, 0]
-    logits, region = estimate.extras
+    assert isinstance(estimate.extras, Grid)
+    logits, region = estimate.extras.logits, estimate.extras.region
     cells = in_region(cell_centres(_SIDE, region.device), region) - truth.mean(-2, keepdim=True)
     step = geometry.area(region).sqrt()[..., None] / _SIDE
     covered = torch.ones_like(cells[..., 0])
@@ -127,4 +137,4 @@ class OrientedHead(Head):
         width, height = (box[:, 2:] - box[:, :2]).split(1, -1)
         seen = self.layout(torch.cat([covered - 0.5, start, (width / height).log()], -1).to(tokens.dtype))
         code = start + self.correction(tokens[:, 0] + seen).float()
-        return Estimate(to_corners(code, box), code[:, None], extras=(logits, region))
+        return Estimate(to_corners(code, box), code[:, None], extras=Grid(logits, region))

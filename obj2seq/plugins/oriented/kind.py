@@ -9,7 +9,20 @@ from torch import Tensor
 
 from obj2seq.plugins.masks import decode, run_lengths
 from obj2seq.plugins.oriented import code, rectangles
-from obj2seq.tasks import ALL_CHANGES, Affine, Annotation, Frame, Head, HeadSizes, Kind, Pen, Term, geometry
+from obj2seq.tasks import (
+    ALL_CHANGES,
+    Affine,
+    Annotation,
+    Category,
+    Frame,
+    Head,
+    HeadSizes,
+    Kind,
+    Pen,
+    Term,
+    geometry,
+)
+from obj2seq.tasks.results import coco_box
 
 _LEAST_VISIBLE = 0.6
 """Where a crop leaves less of a rectangle's bounds, the rest of it cannot be told."""
@@ -69,6 +82,12 @@ class OrientedBox(Kind):
     def read(self, annotation: Annotation) -> Tensor | None:
         corners = self.rectangle(annotation)
         return None if corners is None else torch.from_numpy(corners).float()
+
+    def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
+        """COCO has no oriented boxes, so this is a polygon. pycocotools reads one only beside its `bbox`."""
+        corners = np.reshape(entry[self.field], (-1, 2))
+        box = coco_box([*corners.min(0).tolist(), *corners.max(0).tolist()])
+        return {"bbox": box, "segmentation": [corners.round(2).ravel().tolist()], "score": entry["score"]}
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         pen.line(np.reshape(written, (4, 2)).tolist(), closed=True)

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from obj2seq.plugins.pose.head import KeypointHead, certain, decode_points
+from obj2seq.plugins.pose.head import KeypointHead, PointExtras, certain, decode_points
 from obj2seq.plugins.pose.keypoints import Keypoints
 from obj2seq.plugins.pose.metric import CocoKeypoints
 from obj2seq.plugins.pose.terms import map_loss
 from obj2seq.tasks import Kind, Metric, hookimpl
 from obj2seq.tasks.spec import builtin_spec
 
-__all__ = ["KeypointHead", "Keypoints", "certain", "decode_points", "map_loss"]
+__all__ = ["KeypointHead", "Keypoints", "PointExtras", "certain", "decode_points", "map_loss"]
 
 
 @hookimpl

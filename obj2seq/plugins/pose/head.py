@@ -1,5 +1,7 @@
 """Finding points: each token scores a grid over the box, then looks at its peak and corrects it."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -25,8 +27,23 @@ def decode_points(logits: Tensor, frame: Frame, whole_image: bool) -> Tensor:
     return centred[..., :2] + logits * centred[..., 2:]
 
 
+class PointExtras(NamedTuple):
+    """What a pass of the head leaves for the terms. The first has the grid, the second the confidence."""
+
+    grid_logits: Tensor | None = None  # [..., K, SIDE * SIDE], for each point
+    region: Tensor | None = None  # [..., 4], the box that the grid spans
+    confidence_logits: Tensor | None = None  # [..., K]
+
+
+def extras_of(estimate: Estimate) -> PointExtras:
+    """Empty for an estimate from `decode`. Other extras are refused, lest a loss vanish unnoticed."""
+    if estimate.extras and not isinstance(estimate.extras, PointExtras):
+        raise TypeError("the terms of points need a head whose extras are `PointExtras`, or none")
+    return estimate.extras if isinstance(estimate.extras, PointExtras) else PointExtras()
+
+
 class KeypointHead(Head):
-    """The extras are (scores [M, K, SIDE * SIDE], region [M, 4]), then (confidence logits [M, K],)."""
+    """Finds each point on a grid in a first pass, and corrects it in a second."""
 
     passes = 2
 
@@ -62,7 +79,7 @@ class KeypointHead(Head):
         weights = scores.masked_fill(far, -torch.inf).softmax(-1)
         points = in_region(torch.stack([(weights * x).sum(-1), (weights * y).sum(-1)], -1), region)
         value = points if self.confidence is None else certain(points)
-        return Estimate(value, extras=(scores, region), look_at=points.detach())
+        return Estimate(value, extras=PointExtras(grid_logits=scores, region=region), look_at=points.detach())
 
     def _correct(self, tokens: Tensor, region: Tensor, previous: Estimate) -> Estimate:
         unit = OFFSET_UNIT * (region[:, None, 2:] - region[:, None, :2])
@@ -71,4 +88,6 @@ class KeypointHead(Head):
             return Estimate(points, look_at=points.detach())
         confidence = self.confidence(tokens).float()
         value = torch.cat([points, confidence.sigmoid()], -1)
-        return Estimate(value, extras=(confidence[..., 0],), look_at=points.detach())
+        return Estimate(
+            value, extras=PointExtras(confidence_logits=confidence[..., 0]), look_at=points.detach()
+        )

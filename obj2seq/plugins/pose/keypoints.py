@@ -1,7 +1,7 @@
 """The kind for named points."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from obj2seq.plugins.pose.head import KeypointHead, certain, decode_points
+from obj2seq.plugins.pose.mirror import contradicted_pairs, words
 from obj2seq.plugins.pose.skeleton import (
     KeypointOptions,
     Skeleton,
@@ -17,8 +18,6 @@ from obj2seq.plugins.pose.skeleton import (
     count_points,
     data_names,
     default_sigma,
-    pairs_by_name,
-    words,
 )
 from obj2seq.plugins.pose.terms import keypoint_terms
 from obj2seq.tasks import (
@@ -48,6 +47,11 @@ def as_points(raw: Any, count: int) -> NDArray[np.float64]:
     return values if values.shape[1] == 3 else np.column_stack([values, values.any(1)])
 
 
+def pose_score(object_score: float, points: NDArray[np.float64]) -> float:
+    """What poses are ranked by: the object's score times the mean confidence of its points, [K, 3]."""
+    return float(object_score * points[:, 2].mean())
+
+
 class Keypoints(Kind):
     """Named points, [K, 3]: x, y, and 1 if labelled or, in a prediction, the confidence."""
 
@@ -63,7 +67,7 @@ class Keypoints(Kind):
         self.index = {name: position for position, name in enumerate(self.names)}
         self.sigmas: list[float] = options.sigmas or [default_sigma(name) for name in self.names]
         self._whole = Skeleton(names=self.names, skeleton=options.skeleton or [])
-        pairs = pairs_by_name(self.names) if options.flip_pairs is None else options.flip_pairs
+        pairs = options.flip_pairs
         partner = {a: b for pair in pairs or [] for a, b in (pair, pair[::-1])}
         self._mirrored = [self.index[partner.get(name, name)] for name in self.names]
         self.survives = ALL_CHANGES if pairs is not None else ALL_CHANGES - {"flip"}
@@ -78,6 +82,18 @@ class Keypoints(Kind):
             if id(annotation.category) not in examples and (raw := annotation.get(options.source or field)):
                 examples[id(annotation.category)] = annotation.category, count_points(raw)
         return completed(options, examples.values())
+
+    def remarks(self, categories: Sequence[Category]) -> list[str]:
+        fate = (
+            "Images are not mirrored."
+            if self.options.flip_pairs is None
+            else "Mirrored images swap the pairs of the names, or those of the spec."
+        )
+        for category in categories:
+            if (names := data_names(category)) and (pairs := contradicted_pairs(category, names)):
+                left, right = pairs[0]
+                return [f"flip_idx contradicts the names: it does not swap {left} and {right}. {fate}"]
+        return []
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,6 +131,16 @@ class Keypoints(Kind):
     def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> Any:
         points = value.tolist()
         return [points[slot] for slot in self.slots(class_name)]
+
+    def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
+        """The points in the data's order. A box beside them would change COCO's figures by size."""
+        names = self.skeleton(entry["class"]).names
+        points = as_points(entry[self.field], len(names))
+        score = pose_score(entry["score"], points)
+        if not set(names).isdisjoint(data_names(category)):
+            by_name = dict(zip(names, points, strict=True))
+            points = np.array([by_name.get(name, np.zeros(3)) for name in data_names(category)])
+        return {"keypoints": points.round(2).ravel().tolist(), "score": score}
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         own = self.skeleton(class_name)

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.plugins.detection import Comparison, Found, Truth, score_fields
-from obj2seq.plugins.pose.keypoints import Keypoints, as_points
+from obj2seq.plugins.pose.keypoints import Keypoints, as_points, pose_score
 from obj2seq.tasks import Annotation, Evaluation
 
 
 class _Similarity(Comparison):
     caps = (20,)
     sizes = "ml"
+    share_of_box = 0.53  # Ultralytics' factor. The whole box would forgive larger errors than COCO does.
 
     def truth(self, annotation: Annotation) -> NDArray[np.float64] | None:
         points = self.kind.points(annotation)
@@ -23,7 +24,7 @@ class _Similarity(Comparison):
     def found(self, entry: dict[str, Any], size: tuple[int, int]) -> Found:
         points = as_points(entry[self.kind.field], len(self.kind.skeleton(entry["class"]).names))
         area = np.ptp(points[:, :2], axis=0).prod() if np.isfinite(points).all() else 0
-        return Found(points[:, :2], entry["box"], float(area), float(entry["score"] * points[:, 2].mean()))
+        return Found(points[:, :2], entry["box"], float(area), pose_score(entry["score"], points))
 
     def overlap(self, found: Sequence[Found], truths: Sequence[Truth], name: str) -> NDArray[np.float64]:
         points = np.stack([one.shape for one in found])

@@ -1,17 +1,15 @@
-"""What points are called, how they are joined and mirrored, and how much of that the data says."""
+"""What points are called and how they are joined, and how much of that the data says."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import PositiveFloat, model_validator
 
+from obj2seq.plugins.pose.mirror import Pairs, pairs_by_name, pairs_in_data, words
 from obj2seq.tasks import Category, Kind
 from obj2seq.tasks.errors import unknown
 from obj2seq.tasks.settings import Settings
-
-Pairs = list[tuple[str, str]]
 
 _COCO_PARTS = {
     "eye": 25,
@@ -28,8 +26,6 @@ COCO_SIGMAS = {"nose": 0.026} | {
 }
 DEFAULT_SIGMA = 0.07
 """For a point that neither the spec, the data nor COCO gives one for: COCO's mean, rounded."""
-
-_OPPOSITE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 class Skeleton(Settings):
@@ -75,36 +71,8 @@ class KeypointOptions(Kind.Options):
         return self
 
 
-def words(name: str) -> tuple[str, ...]:
-    """`left_eye`, `leftEye` and `Left eye` all as (left, eye)."""
-    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]", name))
-
-
 def default_sigma(name: str) -> float:
     return COCO_SIGMAS.get("_".join(words(name)), DEFAULT_SIGMA)
-
-
-def pairs_by_name(names: Sequence[str]) -> Pairs | None:
-    """The points that a mirror swaps, or None where their names do not tell."""
-    by_words = {words(name): name for name in names}
-    pairs: Pairs = []
-    for parts, name in by_words.items():
-        mirrored = tuple(_OPPOSITE.get(word, word) for word in parts)
-        if mirrored != parts:
-            if mirrored not in by_words:
-                return None
-            if parts < mirrored:
-                pairs.append((name, by_words[mirrored]))
-    paired = {name for pair in pairs for name in pair}
-    rest = [name.lower() for name in names if name not in paired]
-    # Numbered points, and sides in run-together or short names (`lefteye`, `lwri`, `tl`), may be pairs too.
-    if any(re.search(r"\d|left|right", name) for name in rest):
-        return None
-    ends = [(name[:1], name[1:]) for name in rest] + [(name[-1:], name[:-1]) for name in rest]
-    if any(("r", stem) in ends for side, stem in ends if side == "l"):
-        return None
-    # So may names of several words, in a language that we do not know.
-    return pairs if pairs or all(len(words(name)) == 1 for name in names) else None
 
 
 def data_names(category: Category) -> list[str]:
@@ -122,25 +90,6 @@ def _edges(category: Category, names: list[str]) -> Pairs:
     first = 0 if any(0 in edge for edge in edges) else 1  # COCO counts from 1, but not all who write it do.
     valid = range(first, len(names) + first)
     return [(names[a - first], names[b - first]) for a, b in edges if a in valid and b in valid]
-
-
-def _flip_pairs(described: list[tuple[Category, list[str]]]) -> Pairs | None:
-    partners: dict[str, str] = {}
-    for category, names in described:
-        order = category.extra.get("flip_idx")
-        if order is None:
-            if (pairs := pairs_by_name(names)) is None:
-                return None
-            own = {name: name for name in names} | dict(pairs) | {b: a for a, b in pairs}
-        else:
-            if sorted(order) != list(range(len(names))) or any(order[j] != i for i, j in enumerate(order)):
-                raise ValueError(
-                    f"flip_idx of '{category.name}' must pair up the numbers 0 to {len(names) - 1}."
-                )
-            own = {name: names[other] for name, other in zip(names, order, strict=True)}
-        if any(partners.setdefault(name, other) != other for name, other in own.items()):
-            return None
-    return [(name, other) for name, other in partners.items() if name < other]
 
 
 def _names_of(category: Category, count: int, options: KeypointOptions) -> list[str]:
@@ -187,9 +136,11 @@ def completed(options: KeypointOptions, examples: Iterable[tuple[Category, int]]
         sigmas = dict(zip(own, category.extra.get("sigmas") or [], strict=False)) | sigmas
     whole = [own.skeleton for own in skeletons.values() if own.names == names]
     skeleton = options.skeleton if options.skeleton is not None else next(iter(whole), [])
-    pairs = _flip_pairs(described) if options.flip_pairs is None and described else options.flip_pairs
+    pairs = options.flip_pairs
+    if pairs is None:
+        pairs = pairs_in_data(described) if described else pairs_by_name(names)
     if pairs is not None and any((a in names) != (b in names) for a, b in pairs):
-        pairs = None
+        pairs = None  # The spec picks a point without its partner.
     return KeypointOptions(
         source=options.source,
         relative_to=options.relative_to,

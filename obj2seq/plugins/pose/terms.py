@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from obj2seq.plugins.pose.head import SIDE
+from obj2seq.plugins.pose.head import SIDE, extras_of
 from obj2seq.tasks import Estimate, Frame, Term, geometry
 
 _TINY = 1e-12
@@ -31,9 +31,10 @@ def _l1(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
 
 def map_loss(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
     """Cross-entropy to the four cells around each true point, weighted bilinearly."""
-    if len(estimate.extras) != 2:
+    extras = extras_of(estimate)
+    scores, region = extras.grid_logits, extras.region
+    if scores is None or region is None:
         return _nothing(estimate, truth)
-    scores, region = estimate.extras
     unit = (truth[..., :2] - region[..., None, :2]) / (region[..., None, 2:] - region[..., None, :2])
     cell = (unit * SIDE - 0.5).clamp(0, SIDE - 1)
     x, y = (1 - (cell[..., None] - torch.arange(SIDE, device=cell.device)).abs()).clamp(min=0).unbind(-2)
@@ -61,10 +62,11 @@ def keypoint_terms(sigmas: Sequence[float]) -> dict[str, Term]:
         return _mean_over_labelled(1 - in_pixels(estimate, truth, frame), truth)
 
     def confidence(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
-        if len(estimate.extras) != 1:
+        logits = extras_of(estimate).confidence_logits
+        if logits is None:
             return _nothing(estimate, truth)
         target = in_pixels(estimate, truth, frame).detach() * truth[..., 2]
-        logits = estimate.extras[0].expand_as(target)
+        logits = logits.expand_as(target)
         return F.binary_cross_entropy_with_logits(logits, target, reduction="none").mean(-1)
 
     return {
