@@ -166,7 +166,7 @@ def to_eight_bits(
         return np.zeros(values.shape, np.uint8)
     if pixel_range == "full":
         return _by_type(values, extent)
-    if isinstance(pixel_range, tuple):
+    if isinstance(pixel_range, tuple | list):  # A list comes from an export's JSON.
         black, white = _adapted(extent, *pixel_range)
     else:
         black, white = _range_around(extent.low, extent.high, extent.is_float)
