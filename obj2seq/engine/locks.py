@@ -25,7 +25,8 @@ def sole_writer(path: Path, patience: float) -> Iterator[None]:
     try:
         yield
     finally:
-        # Removed while still held, since afterwards it may be another's. Windows removes it on release.
+        # Removed while still held, since afterwards it may be another's; filelock never settles for a lock
+        # on a removed file. Windows refuses this, and there filelock removes the file itself.
         with suppress(OSError):
             Path(lock.lock_file).unlink()
         lock.release()

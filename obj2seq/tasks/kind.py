@@ -19,53 +19,103 @@ Change = Literal["move", "scale", "flip", "turn", "colour"]
 ALL_CHANGES: frozenset[Change] = frozenset(get_args(Change))
 
 Distance = Callable[[Estimate, Tensor, Frame], Tensor]
+"""`distance(estimate, truth, frame)` gives one number for each object. See `Term.distance`."""
+
 Point = Sequence[float]
+"""x and y, in the pixels of the original image."""
 
 
 @dataclass(frozen=True)
 class Term:
-    """A distance between estimates and true values, with its divisor and its default weights."""
+    """One loss of a field: a distance between estimates and true values, its divisor and its weights.
+
+    The loss is the sum of the distances over the objects whose field is known, divided by their count.
+    """
 
     distance: Distance
-    """One number per object. It broadcasts: matching gives it estimates [N, Q, ...] and truth [N, 1, ...]."""
+    """Called as `distance(estimate, truth, frame)`. Returns one float32 number for each object.
+
+    For the loss, `estimate.value` and `truth` are both [N, *kind.shape], and the result is [N]. For matching,
+    `estimate.value` is [N, Q, *kind.shape] for Q queries, `truth` is [N, 1, *kind.shape], and the result is
+    [N, Q]. Index with `...` and reduce over the last dimensions, and one function serves both.
+
+    Positions are in the pixels of the network's input. `frame` holds the true boxes, with the leading
+    dimensions of `truth`. Where the field is unknown, `truth` is zeros and the result is dropped, but it and
+    its gradient must still be finite.
+    """
     loss: float = 1.0
-    """The weight in the loss, where no spec gives one."""
+    """The weight in the loss, unless a spec gives one under `losses`. At 0 the term is not computed."""
     cost: float = 0.0
-    """The weight in matching, where no spec gives one."""
+    """The weight in matching queries to objects, unless a spec gives one under `matching`.
+
+    Above 0, the field is decoded for every query, which makes training slower.
+    """
     count: Callable[[Tensor], Tensor] | None = None
-    """What each true value adds to the divisor, [N, ...] to [N]. By default 1 if it is known."""
+    """What each object adds to the divisor, such as its number of labelled points. By default 1.
+
+    Called on the CPU as `count(truth)`, with `truth` of [N, *kind.shape]. Returns [N].
+    """
     matching_distance: Distance | None = None
-    """Replaces `distance` in matching."""
+    """Takes the place of `distance` in matching, with the same arguments and result."""
     over_all_objects: bool = False
-    """Divide by the number of all objects of the field's classes, known or not."""
+    """Divide by the number of all objects of the field's classes, labelled or not. It overrides `count`."""
 
 
 class Pen(Protocol):
-    """Draws one object, in its colour, in the image's pixels."""
+    """What `Kind.draw` draws one object with. Positions are in the pixels of the original image."""
 
     def line(self, points: Sequence[Point], closed: bool = False, tint: int | None = None) -> None:
-        """`tint` picks a stable colour in place of the object's."""
+        """Draw a line through points.
 
-    def dot(self, point: Point, tint: int | None = None) -> None: ...
+        Args:
+            points: A list of (x, y) pairs. Points that are not finite are left out.
+            closed: Whether to join the last point to the first.
+            tint: A number that picks a colour, the same in every drawing. By default the class's colour.
+        """
+
+    def dot(self, point: Point, tint: int | None = None) -> None:
+        """Draw a point.
+
+        Args:
+            point: x and y.
+            tint: A number that picks a colour, as for `line`.
+        """
 
     def region(self, mask: Any, corner: Point | None = None) -> None:
-        """Shade a boolean array of the image's height and width."""
+        """Shade an area in the class's colour.
+
+        Args:
+            mask: A boolean array, [height, width]. Without `corner` it covers the whole image.
+            corner: x and y of the top left pixel of a `mask` that covers only a part of the image. This is
+                much faster for small objects in a large image.
+        """
 
     def caption(self, text: str) -> None:
-        """Add to the object's label."""
+        """Add a line to the object's label.
+
+        Args:
+            text: A few words. A long line loses its middle.
+        """
 
 
 class Kind:
     """One type of field. A subclass sets `name` and overrides what differs from a plain vector of numbers.
 
-    True and predicted values share one layout, `shape`, and positions in them are pixels. Methods on
-    values take any leading dimensions unless they say otherwise.
+    A field has three forms. A *label* is JSON from the data, which `read` turns into a value. A *value* is a
+    float32 tensor of `shape`, true or predicted, in which positions are pixels. `write` turns a value back
+    into JSON, for predictions, metrics and `draw`.
+
+    Kinds are pickled for the loader's workers, so keep no lambda or open file in an attribute.
     """
 
     name: ClassVar[str]
+    """What a spec gives as `kind`."""
 
     class Options(Settings):
-        """The keys that a spec may give beside `field` and `kind`."""
+        """The keys that a spec may give beside `field` and `kind`. Subclass it to add more.
+
+        They are stored in the checkpoint, so each must survive a trip through JSON.
+        """
 
         source: str | None = None
         """The annotation key to read; by default the field's name."""
@@ -75,71 +125,200 @@ class Kind:
     width: int = 1
     """How many logits a token emits."""
     survives: frozenset[Change] = frozenset()
-    """The changes under which `transform` keeps the label true. Augmentation makes no others."""
+    """The changes of an image under which `transform` keeps the label true. Augmentation makes no others.
+
+    They are among "move", "scale", "flip", "turn" and "colour"; `ALL_CHANGES` has all five.
+    """
     presumes: frozenset[Change] = frozenset()
-    """Those of them that only usually do, depending on how the data was labelled. `auto` never makes them."""
+    """Those of `survives` that keep the label true only for some ways of labelling.
+
+    Training makes such a change only if the settings ask for it.
+    """
     metric: ClassVar[str | None] = None
-    """The metric of a task that has such a field and names none."""
+    """The name of the metric that scores a task with such a field, if its spec names none."""
+
+    field: str
+    """The name of the field: its key in a predicted object, and its attribute of `Objects`."""
+    options: Any
+    """The field's `Options`, as `complete` returned them."""
 
     def __init__(self, field: str, options: Any) -> None:
+        """Make the kind of one field. Override this to set `tokens`, `width` or `survives` from the options.
+
+        Args:
+            field: The name of the field.
+            options: Its completed `Options`.
+        """
         self.field = field
         self.options = options
 
     @classmethod
     def sources(cls, field: str, options: Any) -> list[str]:
-        """The annotation keys that may hold the field; an object with any of them counts as labelled."""
+        """Name the annotation keys that may hold the field. An object with any of them counts as labelled.
+
+        Args:
+            field: The name of the field.
+            options: Its `Options`, which may not have been completed yet.
+
+        Returns:
+            The keys, in the order in which `find` tries them.
+        """
         return [options.source or field]
 
     @classmethod
     def complete(cls, field: str, options: Any, labelled: Iterable[Annotation]) -> Any:
-        """Fill in the options that a spec left to the data. `labelled` is lazy and can be walked once."""
+        """Fill in the options that a spec left to the data, such as a list of choices.
+
+        Args:
+            field: The name of the field.
+            options: The `Options` as the spec gave them.
+            labelled: The data's objects that have the field. It can be walked only once.
+
+        Returns:
+            `options`, or a copy from `options.model_copy(update=...)`. Complete options must stay unchanged.
+        """
         return options
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one object's value. By default it is a vector of `tokens * width` numbers."""
         return (self.tokens * self.width,)
 
     def find(self, annotation: Annotation) -> Any:
-        """The field as the data has it, or None."""
+        """Look up an object's label, for `read`.
+
+        Args:
+            annotation: The object.
+
+        Returns:
+            The JSON under the first of `sources` that the object has, or None.
+        """
         found = (annotation.get(key) for key in self.sources(self.field, self.options))
         return next((raw for raw in found if raw is not None), None)
 
     def read(self, annotation: Annotation) -> Tensor | None:
-        """An object's true value, or None if unknown. Accepts what `write` gives; ValueError if malformed."""
+        """Turn an object's label into its true value. It must also accept what `write` gives.
+
+        Args:
+            annotation: The object. `self.find(annotation)` is its label.
+
+        Returns:
+            A float32 tensor of `shape`, in the pixels of the original image. None if the field is unknown for
+            this object, which then adds no loss for it.
+
+        Raises:
+            ValueError: The label is malformed. The user sees the message, after the name of the image.
+        """
         raw = self.find(annotation)
         return None if raw is None else torch.tensor(raw, dtype=torch.float32).reshape(self.shape)
 
     def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> Any:
-        """One object's value as JSON, for an image of this width and height."""
+        """Turn one object's value into JSON. An override takes all three arguments, even if it needs one.
+
+        Args:
+            value: A tensor of `shape` on the CPU, in the pixels of the original image; or one row of what
+                `finish` made of the field.
+            class_name: The object's class.
+            size: The width and height of the original image.
+
+        Returns:
+            Numbers, strings, lists and dicts, but no tensor or array. It is the field of the object in
+            `predict --json`, and what metrics and `draw` are given.
+        """
         return value.tolist()
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
-        """Draw what `write` gave."""
+        """Draw one object's field. By default it is added to the object's label as text.
+
+        Args:
+            pen: What to draw with.
+            written: What `write` gave.
+            class_name: The object's class.
+        """
         pen.caption(f"{self.field}: {written}")
 
     def decode(self, logits: Tensor, frame: Frame) -> Tensor:
-        """Logits [..., tokens, width] to values. Tensor operations only, so that it exports."""
+        """Turn the network's logits into values. Use tensor operations only, so that the model exports.
+
+        Args:
+            logits: [..., tokens, width], with any leading dimensions.
+            frame: The objects' predicted boxes, classes and image sizes, with the same leading dimensions.
+
+        Returns:
+            [..., *shape], in the pixels of the network's input.
+        """
         return logits.flatten(-2)
 
     def head(self, sizes: HeadSizes) -> Head | None:
-        """A module of the kind's own, in place of one linear layer and `decode`."""
+        """Make a module of the kind's own, for a field that needs the image's features, as a mask does.
+
+        Args:
+            sizes: The widths of the tokens and of the features that the head will be given.
+
+        Returns:
+            A new `Head`, or None for the default: one linear layer, followed by `decode`.
+        """
         return None
 
     def terms(self) -> dict[str, Term]:
+        """Define the field's losses. By default there is one, `l1`: the sum of absolute differences.
+
+        Returns:
+            The terms by name. Specs and logs call each `FIELD.NAME`, such as `box.l1`.
+        """
         return {"l1": Term(lambda estimate, truth, frame: (estimate.value - truth).abs().sum(-1))}
 
     def transform(self, values: Tensor, affine: Affine) -> Tensor:
-        """Follow an affine map of the image, mirroring included. `values` is [N, *shape]."""
+        """Move values with their image. A kind whose values hold positions or lengths must override this.
+
+        It serves augmentation, and also resizing: true values go to the network's input through it, and
+        predictions come back to the original image. So it is called whatever `survives` says.
+
+        Args:
+            values: [N, *shape], where N may be 0. Unknown ones are zeros. Do not change it in place.
+            affine: The map from old pixels to new. `affine(points)` moves points of [..., 2], and
+                `affine.mirrors` tells whether left and right change places.
+
+        Returns:
+            [N, *shape], in the new pixels.
+        """
         return values
 
     def crop(self, values: Tensor, window: Tensor) -> tuple[Tensor, Tensor]:
-        """True values once only the box `window` is left of the image, and which are still known, [N]."""
+        """Adjust true values when augmentation cuts off a part of the image.
+
+        Args:
+            values: [N, *shape], where N may be 0. Do not change it in place.
+            window: [4], the box x0, y0, x1, y1 that is left, in the same pixels as `values`.
+
+        Returns:
+            The values, [N, *shape], still in those pixels; and whether each is still known, [N] bool.
+        """
         return values, torch.ones(len(values), dtype=torch.bool)
 
     def bounds(self, value: Tensor) -> Tensor | None:
-        """The box around one value, for data that gives no box."""
+        """Give the box around one true value, for data that has no boxes.
+
+        Args:
+            value: A tensor of `shape`.
+
+        Returns:
+            [4], x0, y0, x1, y1 in the pixels of `value`. None if the value has no extent in the image.
+        """
         return None
 
     def finish(self, objects: Objects, size: tuple[int, int], names: list[str]) -> Objects:
-        """Finish an image as a whole, in the original's pixels. `names` are the classes."""
+        """Adjust one image's predictions together, such as to give each pixel to one object.
+
+        It runs in prediction and evaluation, just before `write`. It is not part of an exported model.
+
+        Args:
+            objects: The image's predicted objects with all their fields, on the CPU, in the pixels of the
+                original image. There may be none.
+            size: The width and height of the original image.
+            names: The model's classes; `objects.classes` are positions in this list.
+
+        Returns:
+            The objects. `objects.with_fields({self.field: values})` gives a copy with this field replaced.
+        """
         return objects

@@ -46,10 +46,13 @@ def test_masks_follow_flips_turns_and_crops(task, one_image):
     assert not masks.schema.crop(objects, torch.tensor([30.0, 25, 100, 80])).known["mask"][0]
 
 
-def test_training_targets_and_written_masks_agree(task, one_image):
+@pytest.mark.parametrize(
+    "matrix",
+    [[[1.1, 0.3, 5.2], [-0.2, 0.9, 20.4]], [[2.3, 0, -30.2], [0, 0.4, 20.4]], [[-1.1, 0, 90.3], [0, 3, 0.2]]],
+)
+def test_training_targets_and_written_masks_agree(task, one_image, matrix):
     masks = task("masks", one_image([{"segmentation": ELL}]))
-    shear = Affine(torch.tensor([[1.1, 0.3, 5.2], [-0.2, 0.9, 20.4]]))
-    value = masks.kind.transform(masks.schema.read(masks.table, 0).mask, shear)[0]
+    value = masks.kind.transform(masks.schema.read(masks.table, 0).mask, Affine(torch.tensor(matrix)))[0]
     patch, (x, y) = patches.pasted(value, SIZE)
     rows, columns = np.indices(patch.shape).reshape(2, -1)
     centres = torch.tensor(np.column_stack([columns + x, rows + y]) + 0.5).float()

@@ -1,69 +1,18 @@
-"""The kind for instance masks, with its head and its terms."""
+"""The kind for instance masks."""
 
 from typing import Any
 
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from obj2seq.plugins.detection import RegionFeatures, enlarged
-from obj2seq.plugins.masks import encoding, patches
-from obj2seq.tasks import (
-    ALL_CHANGES,
-    Affine,
-    Annotation,
-    Estimate,
-    Frame,
-    Head,
-    HeadSizes,
-    Kind,
-    Pen,
-    Term,
-    View,
-    geometry,
-)
+from obj2seq.plugins.detection import enlarged
+from obj2seq.plugins.masks import distances, encoding, patches
+from obj2seq.plugins.masks.head import MaskHead
+from obj2seq.tasks import ALL_CHANGES, Affine, Annotation, Frame, Head, HeadSizes, Kind, Pen, Term, geometry
 
 _COARSE = 8
 """A model that emits one number at a time gives a bitmap of so many cells a side."""
-
-
-def _logits_and_target(estimate: Estimate, truth: Tensor) -> tuple[Tensor, Tensor]:
-    target = patches.resampled(truth, estimate.value.detach())
-    logits = estimate.extras[0] if estimate.extras else estimate.value[..., patches.FRAME :].logit(1e-6)
-    return logits.expand_as(target), target
-
-
-def _cross_entropy(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
-    return F.binary_cross_entropy_with_logits(*_logits_and_target(estimate, truth), reduction="none").mean(-1)
-
-
-def _focal(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
-    logits, target = _logits_and_target(estimate, truth)
-    entropy = F.binary_cross_entropy_with_logits(logits, target, reduction="none")
-    return ((0.75 - 0.5 * target) * (logits.sigmoid() - target).square() * entropy).mean(-1)
-
-
-def _dice(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
-    logits, target = _logits_and_target(estimate, truth)
-    mask = logits.sigmoid()
-    return 1 - (2 * (mask * target).sum(-1) + 1) / ((mask + target).sum(-1) + 1)
-
-
-class MaskHead(Head):
-    """The token gives four embeddings; their products with a cell's features are the cell's four quarters."""
-
-    def __init__(self, sizes: HeadSizes, kind: "Mask") -> None:
-        super().__init__()
-        self.kind = kind
-        self.features = RegionFeatures(sizes, kind.options.resolution // 2)
-        self.embedding = nn.Linear(sizes.width, 4 * self.features.channels)
-
-    def forward(self, tokens: Tensor, view: View, previous: Estimate | None) -> Estimate:
-        region, side, channels = self.kind.region(view.frame), self.features.side, self.features.channels
-        embedding = self.embedding(tokens[:, 0]).unflatten(1, (channels, 4)) * channels**-0.5
-        quarters = (self.features(tokens, view, region) @ embedding).float()
-        logits = quarters.unflatten(2, (2, 2)).unflatten(1, (side, side)).transpose(2, 3).flatten(1)
-        return Estimate(patches.over_box(region, logits.sigmoid()), extras=(logits,))
 
 
 class Mask(Kind):
@@ -121,13 +70,13 @@ class Mask(Kind):
         return patches.over_box(self.region(frame), fine.reshape(*logits.shape[:-2], side * side).sigmoid())
 
     def head(self, sizes: HeadSizes) -> Head:
-        return MaskHead(sizes, self)
+        return MaskHead(sizes, self.options.resolution, self.region)
 
     def terms(self) -> dict[str, Term]:
         return {
-            "cross_entropy": Term(_cross_entropy, loss=3),
-            "focal": Term(_focal, loss=0),
-            "dice": Term(_dice, loss=2),
+            "cross_entropy": Term(distances.cross_entropy, loss=3),
+            "focal": Term(distances.focal, loss=0),
+            "dice": Term(distances.dice, loss=2),
         }
 
     def transform(self, values: Tensor, affine: Affine) -> Tensor:

@@ -96,6 +96,14 @@ def of_polygons(polygons: list[NDArray[np.float64]], side: int) -> Tensor | None
     return over_box(box, torch.from_numpy(cells).flatten()) if cells.any() else None
 
 
+def _bilinear_weights(start: int, stop: int, origin: float, extent: float, side: int) -> NDArray[np.float32]:
+    """Along one axis, what each pixel from `start` to `stop` takes of each cell: [pixels, side]."""
+    positions = (np.arange(start, stop)[:, None] + 0.5 - origin) * side / extent
+    weights = 1 - np.abs((positions - 0.5).clip(0, side - 1) - np.arange(side))
+    is_inside = (positions >= 0) & (positions < side)
+    return (weights.clip(0) * is_inside).astype(np.float32)
+
+
 def pasted(value: Tensor, size: tuple[int, int]) -> Patch:
     """One mask's probabilities at the pixels of an image that its frame covers."""
     numbers, side = value.detach().numpy(), side_of(value)
@@ -109,8 +117,12 @@ def pasted(value: Tensor, size: tuple[int, int]) -> Patch:
     x1, y1 = min(math.ceil(max(xs)), size[0]), min(math.ceil(max(ys)), size[1])
     if x1 <= x0 or y1 <= y0:
         return nothing
+    cells = numbers[FRAME:].reshape(side, side)
+    if b == c == 0:  # Predictions are upright, and for large ones two products are many times faster.
+        down, across = _bilinear_weights(y0, y1, y, d, side), _bilinear_weights(x0, x1, x, a, side)
+        return Patch(down @ cells @ across.T, (x0, y0))
     x, y = x0 - x, y0 - y
     to_cells = [side * entry / determinant for entry in (d, -b, d * x - b * y, -c, a, a * y - c * x)]
-    bitmap = Image.fromarray(numbers[FRAME:].reshape(side, side))
+    bitmap = Image.fromarray(cells)
     patch = bitmap.transform((x1 - x0, y1 - y0), Image.Transform.AFFINE, to_cells, Image.Resampling.BILINEAR)
     return Patch(np.asarray(patch), (x0, y0))
