@@ -4,12 +4,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from obj2seq.plugins.masks import patches
+from obj2seq.plugins.masks.head import MaskExtras
 from obj2seq.tasks import Estimate, Frame
 
 
 def _logits_and_target(estimate: Estimate, truth: Tensor) -> tuple[Tensor, Tensor]:
     target = patches.resampled(truth, estimate.value.detach())
-    logits = estimate.extras[0] if estimate.extras else estimate.value[..., patches.FRAME :].logit(1e-6)
+    if isinstance(estimate.extras, MaskExtras):
+        logits = estimate.extras.logits
+    else:  # A model that emits one number at a time has no head, and gives only probabilities.
+        logits = estimate.value[..., patches.FRAME :].logit(1e-6)
     return logits.expand_as(target), target
 
 

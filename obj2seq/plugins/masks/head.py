@@ -1,12 +1,19 @@
 """The head that predicts a mask's bitmap from the features under its box."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from obj2seq.plugins.detection import RegionFeatures
 from obj2seq.plugins.masks import patches
 from obj2seq.tasks import Estimate, Frame, Head, HeadSizes, View
+
+
+class MaskExtras(NamedTuple):
+    """What a head of masks leaves for the losses."""
+
+    logits: Tensor  # [..., side * side], of the bitmap's cells
 
 
 class MaskHead(Head):
@@ -23,4 +30,4 @@ class MaskHead(Head):
         embedding = self.embedding(tokens[:, 0]).unflatten(1, (channels, 4)) * channels**-0.5
         quarters = (self.features(tokens, view, region) @ embedding).float()
         logits = quarters.unflatten(2, (2, 2)).unflatten(1, (side, side)).transpose(2, 3).flatten(1)
-        return Estimate(patches.over_box(region, logits.sigmoid()), extras=(logits,))
+        return Estimate(patches.over_box(region, logits.sigmoid()), extras=MaskExtras(logits))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from obj2seq.plugins.detection import cell_centres, enlarged, in_region
 from obj2seq.plugins.masks import patches
+from obj2seq.plugins.masks.head import MaskExtras
 from obj2seq.tasks import Estimate, Frame, Head, HeadSizes, View
 
 HEADS = 8
@@ -110,7 +111,7 @@ class AttentionMapHead(Head):
             step = max(_PIXELS_AT_ONCE // (view.canvas[0] * view.canvas[1]), 1)
             parts = [slice(start, start + step) for start in range(0, len(tokens), step)] or parts
         logits = torch.cat([self._read_maps(tokens, view, grid, rows) for rows in parts])
-        return Estimate(patches.over_box(region, logits.sigmoid()), extras=(logits,))
+        return Estimate(patches.over_box(region, logits.sigmoid()), extras=MaskExtras(logits))
 
 
 def detr_names() -> dict[str, tuple[str, str]]:
