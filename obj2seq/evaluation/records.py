@@ -1,20 +1,26 @@
-"""Files of predictions: reading ours back, and writing COCO's."""
+"""Reading a file of predictions, and pairing its lines with a data set's images."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 from pydantic_core import from_json
 
-from obj2seq.engine.outputs import COCO_RESULTS
-from obj2seq.engine.terminal import some
+from obj2seq.data.check import check_labels
+from obj2seq.data.dataset import refuse_fatal
+from obj2seq.engine.terminal import note, some
+from obj2seq.evaluation.predictions import Predicted
+from obj2seq.evaluation.scores import compare_classes
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import BOX, Record
-from obj2seq.tasks.schema import Schema
+from obj2seq.tasks.reader import Dataset
+from obj2seq.tasks.registry import Registry
+from obj2seq.tasks.resolve import labelled_classes, resolve
+from obj2seq.tasks.schema import Schema, sequence_of
 from obj2seq.tasks.settings import validate
+from obj2seq.tasks.spec import DEFAULT_TASKS, TaskSpec
 from obj2seq.tasks.table import Annotation, Category, Table
 
 _FORMAT = "Each line is one image's JSON, in UTF-8, as `obj2seq predict --json` writes it."
@@ -135,35 +141,36 @@ def check_fields(records: Sequence[Record], schema: Schema, path: Path) -> None:
                     ) from error
 
 
-def _as_coco(value: Any, key: str) -> Any:
-    if key == "bbox":
-        x0, y0, x1, y1 = value
-        return [round(number, 2) for number in (x0, y0, x1 - x0, y1 - y0)]
-    return np.round(value, 2).ravel().tolist() if key == "keypoints" else value
+def _shared_specs(records: Sequence[Record], table: Table, registry: Registry) -> list[TaskSpec]:
+    """The built-in tasks that the data has labels for and the file has predictions of."""
+    fields = {key for record in records for entry in record["objects"] for key in entry}
+    has_labels = any(record["labels"] for record in records)
+    specs = []
+    for spec in map(registry.spec, DEFAULT_TASKS):
+        needed = {entry.field for entry in sequence_of(spec)}
+        # Finding nothing at all is a result of detection too, and scores zero.
+        predicted = needed <= (fields or (set() if has_labels else {"box"})) if needed else has_labels
+        if predicted and labelled_classes(spec, [table], registry):
+            specs.append(spec)
+    return specs
 
 
-def coco_files(schema: Schema, folder: Path) -> dict[str, tuple[str, Path]]:
-    """For each field that COCO's test server scores: COCO's key for it, and its results file."""
-    files = {}
-    for name, field in schema.fields.items():
-        sources = field.kind.sources(name, field.kind.options)
-        for key in ["bbox"] if name == BOX else {"keypoints", "segmentation"}.intersection(sources):
-            files[name] = key, COCO_RESULTS.check(folder / f"{name}_results.json")
-    return files
-
-
-def write_coco_results(schema: Schema, table: Table, records: Sequence[Record], folder: Path) -> None:
-    """A file for each field, with the data's own ids. A box beside keypoints would change their scores."""
-    category_ids = {category.name: category.id for category in table.categories}
-
-    def entries(name: str, key: str) -> Iterator[dict[str, Any]]:
-        for image, record in enumerate(records):
-            for entry in record["objects"]:
-                # A list of images without categories leaves only the ids that the model learned.
-                category = category_ids.get(entry["class"]) if category_ids else entry.get("class_id")
-                if name in entry and category is not None:
-                    ids = {"image_id": table.image_ids[image], "category_id": category}
-                    yield ids | {key: _as_coco(entry[name], key), "score": round(entry["score"], 5)}
-
-    for name, (key, path) in coco_files(schema, folder).items():
-        COCO_RESULTS.write_json(path, list(entries(name, key)), indent=None)
+def read_predictions(
+    path: Path, table: Table, dataset: Dataset, tasks: list[str] | None, registry: Registry
+) -> Predicted:
+    """A file's predictions for `table`, a split of `dataset`. Without `tasks`, those that both have."""
+    records = all_paired(pair_records(read_records(path), table, path), table, path)
+    specs = [registry.spec(name) for name in tasks] if tasks else _shared_specs(records, table, registry)
+    schema = resolve(specs, list(dataset.splits.values()), registry)
+    refuse_fatal(check_labels(table, schema))
+    entries = [entry for record in records for entry in record["objects"]]
+    named = [
+        *(name for record in records for name in record["labels"]),
+        *(entry["class"] for entry in entries),
+    ]
+    if remark := compare_classes(named, table, path, "count as missed"):
+        note(remark)
+    lowest = min((entry["score"] for entry in entries), default=0)
+    if 0.2 <= lowest < 1:
+        note(f"{path} has no score under {lowest:.2f}. For a model's full AP, predict with --threshold 0.")
+    return Predicted(schema, table, records)

@@ -6,7 +6,7 @@ import pytest
 
 import obj2seq
 from obj2seq.data.dataset import open_dataset
-from obj2seq.evaluation.evaluate import predict_table
+from obj2seq.evaluation.predictions import predict_table
 from obj2seq.inference.runner import Runner
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.spec import builtin_spec
