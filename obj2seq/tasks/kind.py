@@ -11,7 +11,7 @@ from obj2seq.tasks.geometry import Affine
 from obj2seq.tasks.head import Estimate, Frame, Head, HeadSizes
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.settings import Settings
-from obj2seq.tasks.table import Annotation
+from obj2seq.tasks.table import Annotation, Category
 
 Change = Literal["move", "scale", "flip", "turn", "colour"]
 """What augmentation may do: shift, crop and tile; zoom; mirror left to right; quarter turns; recolour."""
@@ -105,6 +105,9 @@ class Kind:
     float32 tensor of `shape`, true or predicted, in which positions are pixels. `write` turns a value back
     into JSON, for predictions, metrics and `draw`.
 
+    A kind that also has the method `coco_result` gets a file from `evaluate --coco-results`: see
+    `obj2seq.tasks.results.WritesCocoResults`.
+
     Kinds are pickled for the loader's workers, so keep no lambda or open file in an attribute.
     """
 
@@ -183,6 +186,17 @@ class Kind:
     def shape(self) -> tuple[int, ...]:
         """The shape of one object's value. By default it is a vector of `tokens * width` numbers."""
         return (self.tokens * self.width,)
+
+    def remarks(self, categories: Sequence[Category]) -> list[str]:
+        """Say what is doubtful in how the data describes its classes. It does not stop training.
+
+        Args:
+            categories: The classes of one split of the data.
+
+        Returns:
+            Sentences for `check` and `train` to print. By default there are none.
+        """
+        return []
 
     def find(self, annotation: Annotation) -> Any:
         """Look up an object's label, for `read`.

@@ -9,7 +9,19 @@ from torch import Tensor
 from obj2seq.plugins.detection import enlarged
 from obj2seq.plugins.masks import distances, encoding, patches
 from obj2seq.plugins.masks.head import MaskHead
-from obj2seq.tasks import ALL_CHANGES, Affine, Annotation, Frame, Head, HeadSizes, Kind, Pen, Term, geometry
+from obj2seq.tasks import (
+    ALL_CHANGES,
+    Affine,
+    Annotation,
+    Category,
+    Frame,
+    Head,
+    HeadSizes,
+    Kind,
+    Pen,
+    Term,
+    geometry,
+)
 
 _COARSE = 8
 """A model that emits one number at a time gives a bitmap of so many cells a side."""
@@ -54,6 +66,9 @@ class Mask(Kind):
     def write(self, value: Tensor, class_name: str, size: tuple[int, int]) -> encoding.RunLengths:
         patch, corner = patches.pasted(value, size)
         return encoding.encode(patch > 0.5, corner, size)
+
+    def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
+        return {"segmentation": entry[self.field], "score": entry["score"]}
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         if isinstance(written, dict):
