@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as library
 
+from obj2seq.tasks.run_lengths import as_numbers, checked_counts
+
 RunLengths = dict[str, Any]
 Integers = NDArray[np.int64]
 
 _FARTHEST = 10
 """Image sizes. The library walks along a polygon's outline, so one far outside would exhaust memory."""
-_MOST_DIGITS = 7
-"""Of 5 bits each: enough for any compressed run length, which has 32 bits and a sign."""
 
 
 class Patch(NamedTuple):
@@ -43,63 +43,19 @@ def trimmed(mask: NDArray[np.bool_]) -> Patch:
     return Patch(band[:, columns[0] : columns[-1] + 1], (int(columns[0]), int(rows[0])))
 
 
-def _numbers(raw: Any, what: str) -> NDArray[np.float64]:
-    try:
-        return np.array(raw, np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{what} must be a list of numbers, not {raw!r:.80}") from None
-
-
 def polygons_of(raw: Any) -> list[NDArray[np.float64]]:
     """Polygons of [N, 2] points, from one flat list or several. Those of under three points are left out."""
     if not isinstance(raw, list):
         raise ValueError(f"{raw!r:.80} is neither polygons nor a run-length mask")
-    parts = [_numbers(part, "a polygon") for part in (raw if raw and isinstance(raw[0], list) else [raw])]
+    parts = [as_numbers(part, "a polygon") for part in (raw if raw and isinstance(raw[0], list) else [raw])]
     if any(part.size % 2 or not np.isfinite(part).all() for part in parts):
         raise ValueError("a polygon must be pairs of finite x and y")
     return [part.reshape(-1, 2) for part in parts if part.size >= 6]
 
 
-def _decompressed(text: str | bytes) -> Integers:
-    """The run lengths in COCO's compressed text. The library offers no way to read them.
-
-    A character, less 48, holds five bits of a signed number, lowest first; a sixth says that more follow.
-    """
-    codes = np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] >= 32:
-        raise ValueError("the mask's `counts` is not COCO's compressed text, or is cut short")
-    lasts = np.flatnonzero(codes < 32)
-    firsts = np.concatenate([[0], lasts[:-1] + 1])
-    digits = lasts - firsts + 1
-    if digits.max() > _MOST_DIGITS:
-        raise ValueError("the mask's `counts` is not COCO's compressed text")
-    positions = np.arange(len(codes)) - np.repeat(firsts, digits)
-    counts = np.add.reduceat((codes & 31) << (5 * positions), firsts)
-    is_negative = codes[lasts] >> 4
-    counts -= is_negative << (5 * digits)
-    # From the fourth on, each is stored as its difference from the one two before.
-    counts[1::2] = counts[1::2].cumsum()
-    counts[2::2] = counts[2::2].cumsum()
-    return counts
-
-
 def _changes(mask: RunLengths, size: tuple[int, int]) -> Integers:
     """The positions, counted down the columns, at which a mask turns on or off. ValueError if malformed."""
-    width, height = size
-    if _numbers(mask.get("size"), "the mask's `size`").tolist() != [height, width]:
-        raise ValueError(f"the mask's `size` is {mask.get('size')}, but its image's is {[height, width]}")
-    raw = mask.get("counts")
-    counts = _decompressed(raw) if isinstance(raw, str | bytes) else _numbers(raw, "the mask's `counts`")
-    if counts.ndim != 1 or not np.isfinite(counts).all() or (counts < 0).any() or (counts % 1).any():
-        raise ValueError(
-            "the mask's `counts` must be whole numbers, none negative, that add up to its pixels"
-        )
-    if (total := counts.sum()) != width * height:
-        raise ValueError(
-            f"the mask's `counts` add up to {total:.0f}, but its image has {width * height} pixels. "
-            "It may have been encoded at another size"
-        )
-    return _without_empty_runs(counts.cumsum().astype(np.int64), size)
+    return _without_empty_runs(checked_counts(mask, size).cumsum(), size)
 
 
 def _without_empty_runs(changes: Integers, size: tuple[int, int]) -> Integers:
