@@ -1,4 +1,7 @@
-"""Builds the op's kernels: plain C libraries, which need neither torch nor Python's headers."""
+"""Builds the op's CPU kernels: plain C libraries, which need neither torch nor Python's headers.
+
+The CUDA kernels are compiled at first use instead, by obj2seq/layers/op/nvrtc.py.
+"""
 
 import os
 import platform
@@ -12,48 +15,26 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-COMMON_FLAGS = ["-O3", "-std=c++17", "-shared"]
-HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
+COMMON_FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden"]
 X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
 }
-# Code for one of these also runs on the later GPUs of its generation.
-CUDA_ARCHS = ["75", "80", "90", "100", "120"]
 
 
-def library(name: str, source: str, flags: list[str]) -> Extension:
+def library(name: str, flags: list[str]) -> Extension:
     return Extension(
         f"obj2seq.layers.op.kernel_{name}",
-        sources=[source],
+        sources=["csrc/cpu.cpp"],
         extra_compile_args=flags,
         optional=True,  # the op falls back to plain torch, and says so when first used
     )
 
 
-def find_nvcc() -> str | None:
-    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    return shutil.which("nvcc") or shutil.which("nvcc", path=home / "bin")
-
-
 def libraries() -> list[Extension]:
     variants = {"baseline": [], **(X86_FLAGS if platform.machine() == "x86_64" else {})}
     threads = [] if sys.platform == "darwin" else ["-fopenmp"]  # Apple's compiler has no OpenMP
-    found = [library(name, "csrc/cpu.cpp", flags + threads) for name, flags in variants.items()]
-    if find_nvcc() and os.environ.get("OBJ2SEQ_CUDA_ARCHS") != "none":
-        found.append(library("cuda", "csrc/cuda.cu", []))
-    return found
-
-
-def nvcc_command(nvcc: str) -> list[str]:
-    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
-    archs = os.environ.get("OBJ2SEQ_CUDA_ARCHS", "").replace(".", "").replace(",", " ").split()
-    archs = archs or [arch for arch in CUDA_ARCHS if f"sm_{arch}" in known]
-    targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
-    # PTX, which the driver compiles for later GPUs. The kernels use nothing newer than sm_90.
-    ptx = "90" if "90" in archs else archs[-1]
-    targets.append(f"-gencode=arch=compute_{ptx},code=compute_{ptx}")
-    return [nvcc, "--threads=0", f"-Xcompiler={','.join(HOST_FLAGS)}", *targets]
+    return [library(name, flags + threads) for name, flags in variants.items()]
 
 
 class BuildLibraries(build_ext):
@@ -66,12 +47,9 @@ class BuildLibraries(build_ext):
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)  # a failed build must not ship an earlier one's library
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        flags = [*COMMON_FLAGS, *ext.extra_compile_args]
         try:
-            if ext.sources[0].endswith(".cu"):
-                compiler = nvcc_command(find_nvcc())
-            else:
-                compiler = [*shlex.split(os.environ.get("CXX", "c++")), *HOST_FLAGS]
-            flags = [*COMMON_FLAGS, *ext.extra_compile_args]
             subprocess.run([*compiler, *flags, *ext.sources, "-o", target], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise CompileError(str(error)) from error

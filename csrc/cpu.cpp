@@ -1,4 +1,4 @@
-// The CPU library: cuts a problem into tasks and runs them on OpenMP's threads, which are torch's.
+// The CPU library: cuts the work into tasks and runs them on OpenMP's threads, which are torch's.
 // It is compiled once for each instruction set.
 
 #include <atomic>
@@ -14,7 +14,7 @@ constexpr const char* kOutOfMemory = "out of memory";
 constexpr int64_t kPointsPerThread = 4096;
 
 template <class Stored>
-const char* run_tasks(const Problem& p, const std::vector<Task>& tasks, int threads, bool back) {
+const char* run_tasks(const Arguments& p, const std::vector<Task>& tasks, int threads, bool back) {
   std::atomic<size_t> next{0};
   std::atomic<const char*> error{nullptr};
   // Either one thread or all: libgomp ends the threads that a smaller team leaves idle.
@@ -30,7 +30,7 @@ const char* run_tasks(const Problem& p, const std::vector<Task>& tasks, int thre
   return error;
 }
 
-const char* run(const Problem& p, bool backward) try {
+const char* run(const Arguments& p, bool backward) try {
   std::vector<std::vector<int64_t>> rows_of(p.batch);
   for (int64_t row = 0; row < p.rows; ++row) {
     const int64_t image = p.image ? p.image[row] : row / (p.rows / p.batch);
@@ -68,5 +68,8 @@ const char* run(const Problem& p, bool backward) try {
 }  // namespace
 }  // namespace obj2seq
 
-const char* obj2seq_forward(const obj2seq::Problem* p) { return obj2seq::run(*p, false); }
-const char* obj2seq_backward(const obj2seq::Problem* p) { return obj2seq::run(*p, true); }
+#define OBJ2SEQ_EXPORT extern "C" __attribute__((visibility("default")))
+
+// Each returns null, or a message that says what went wrong.
+OBJ2SEQ_EXPORT const char* obj2seq_forward(const obj2seq::Arguments* p) { return obj2seq::run(*p, false); }
+OBJ2SEQ_EXPORT const char* obj2seq_backward(const obj2seq::Arguments* p) { return obj2seq::run(*p, true); }

@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-#include "problem.h"
+#include "arguments.h"
 #include "simd.h"
 // After simd.h, which declares `truncated`.
 #include "sampling.h"
@@ -48,8 +48,8 @@ class Worker {
   };
 
  public:
-  explicit Worker(const Problem& problem)
-      : p_(problem),
+  explicit Worker(const Arguments& arguments)
+      : p_(arguments),
         count_(p_.levels * p_.points),
         groups_((count_ + kWidth - 1) / kWidth),
         vectors_((p_.channels + kWidth - 1) / kWidth),
@@ -315,7 +315,7 @@ class Worker {
     for (int k = 0; k < p_.reference_width; ++k) to[k] = lane_sum(reference[k])[0];
   }
 
-  const Problem p_;
+  const Arguments p_;
   const int64_t count_;    // points of an item, over all levels
   const int64_t groups_;   // vectors of those points
   const int64_t vectors_;  // vectors of channels

@@ -1,19 +1,12 @@
-// The CUDA library.
+// The CUDA kernels. NVRTC compiles them at first use, after nvrtc_prelude.h, and
+// obj2seq/layers/op/cuda.py launches them.
 //
 // An item is one head of one query, and a team of 1 to 32 neighbouring threads of a warp serves it.
 // In each round every thread locates one point and posts it in shared memory; the team then reads
 // the posted points together, each thread a few channels. All the threads of a warp run the same
 // loops, whatever the data, so every shuffle may name the whole warp.
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-
-#include <cassert>
-#include <cmath>
-#include <type_traits>
-
-#include "problem.h"
+#include "arguments.h"
 
 namespace obj2seq {
 template <class T>
@@ -25,15 +18,16 @@ __device__ __forceinline__ T truncated(T x) {
 #include "sampling.h"
 
 namespace obj2seq {
-namespace {
 
+// cuda.py mirrors these two numbers and `Launch`.
 constexpr int kBlockSize = 128;
 constexpr int kMaxLevels = 32;
+
 constexpr unsigned kWholeWarp = 0xffffffff;
 
 // Passed by value, so that a launch copies nothing and a CUDA graph can capture it.
 struct Launch {
-  Problem problem;
+  Arguments arguments;
   int64_t items;
   int team_bits;  // log2 of a team's size
   struct Level {
@@ -41,8 +35,28 @@ struct Launch {
   } levels[kMaxLevels];
 };
 
+// The upper half of a float. Narrowing rounds to nearest even.
+struct BFloat {
+  unsigned short bits;
+  BFloat() = default;
+  OBJ2SEQ_INLINE explicit BFloat(float x) {
+    const unsigned wide = __float_as_uint(x);
+    bits = x == x ? (wide + 0x7fff + (wide >> 16 & 1)) >> 16 : 0x7fc0;
+  }
+  OBJ2SEQ_INLINE explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+// The type of positions and sums.
 template <class Stored>
-using RealOf = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+struct Widened {
+  using Type = float;
+};
+template <>
+struct Widened<double> {
+  using Type = double;
+};
+template <class Stored>
+using RealOf = typename Widened<Stored>::Type;
 
 // Elements that move in one load or store.
 template <class T, int Size>
@@ -67,14 +81,14 @@ struct Item {
   using Real = RealOf<Stored>;
 
   const Launch& launch;
-  const Problem& p;
+  const Arguments& p;
   int team, lane, count, channels, stride;
   bool live;  // spare teams of the last block repeat the last item, and write nothing
   int64_t index, query, image;
   int64_t slice;  // where the item's head and image start in the values
   Real top, scale;
 
-  OBJ2SEQ_INLINE explicit Item(const Launch& given) : launch(given), p(given.problem) {
+  OBJ2SEQ_INLINE explicit Item(const Launch& given) : launch(given), p(given.arguments) {
     team = 1 << launch.team_bits;
     lane = threadIdx.x & (team - 1);
     count = p.levels * p.points;
@@ -143,7 +157,7 @@ struct Item {
 
 // Each thread sums Span neighbouring channels. Span divides the channel count.
 template <class Stored, int Span>
-__global__ void __launch_bounds__(kBlockSize) forward(const __grid_constant__ Launch launch) {
+OBJ2SEQ_INLINE void forward(const Launch& launch) {
   using Real = RealOf<Stored>;
   __shared__ Taps<Real> posted[kBlockSize];
   const Item<Stored> item(launch);
@@ -180,7 +194,7 @@ template <class Real, class Stored>
 OBJ2SEQ_INLINE void add_weighted(Real* to, Real w, Pack<Stored, 1> x) {
   atomicAdd(to, w * Real(x.at[0]));
 }
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+#if __CUDA_ARCH__ >= 900
 constexpr bool kHasVectorAtomics = true;
 template <class Stored>
 OBJ2SEQ_INLINE void add_weighted(float* to, float w, Pack<Stored, 4> x) {
@@ -208,11 +222,11 @@ OBJ2SEQ_INLINE void scatter(const Item<Stored>& item, const Taps<Real>& taps, co
 }
 
 template <class Stored, int Span>
-__global__ void __launch_bounds__(kBlockSize) backward(const __grid_constant__ Launch launch) {
+OBJ2SEQ_INLINE void backward(const Launch& launch) {
   using Real = RealOf<Stored>;
   __shared__ Taps<Real> posted[kBlockSize];
   const Item<Stored> item(launch);
-  const Problem& p = item.p;
+  const Arguments& p = item.p;
   const Stored* values = static_cast<const Stored*>(p.value) + item.slice;
   const Stored* grad = static_cast<const Stored*>(p.output) + item.index * item.channels;
   Real* grad_logits = static_cast<Real*>(p.grad_logits) + item.index * item.count;
@@ -274,60 +288,24 @@ __global__ void __launch_bounds__(kBlockSize) backward(const __grid_constant__ L
   }
 }
 
-const char* describe(cudaError_t error) {
-  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
-}
-
-const char* start(void (*kernel)(Launch), const Problem& p, int span) {
-  Launch launch{p, p.rows * p.queries * p.heads, 0, {}};
-  if (launch.items == 0) return nullptr;
-  while (launch.team_bits < 5 && (span << launch.team_bits) < p.channels) ++launch.team_bits;
-  for (int level = 0, first = 0; level < p.levels; ++level) {
-    launch.levels[level] = {p.sides[2 * level], p.sides[2 * level + 1], first};
-    first += p.sides[2 * level] * p.sides[2 * level + 1];
+// A kernel's name holds its direction, the values' type and its span, as in forward_float32_4.
+#define OBJ2SEQ_KERNEL(direction, name, Stored, span)                      \
+  extern "C" __global__ void __launch_bounds__(kBlockSize)                 \
+      direction##_##name##_##span(const __grid_constant__ Launch launch) { \
+    direction<Stored, span>(launch);                                       \
   }
-  const int64_t blocks = ((launch.items << launch.team_bits) + kBlockSize - 1) / kBlockSize;
-  if (blocks > INT32_MAX) return "too many queries for one launch";
 
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(blocks);
-  config.blockDim = dim3(kBlockSize);
-  config.stream = static_cast<cudaStream_t>(p.stream);
-  return describe(cudaLaunchKernelEx(&config, kernel, launch));
-}
+// Forward loads 16 bytes at a time. Backward takes at most 4 channels, the size of a vector atomic.
+// A span of 1 serves any channel count and any alignment.
+#define OBJ2SEQ_KERNELS(name, Stored, forward_span, backward_span) \
+  OBJ2SEQ_KERNEL(forward, name, Stored, 1)                         \
+  OBJ2SEQ_KERNEL(forward, name, Stored, forward_span)              \
+  OBJ2SEQ_KERNEL(backward, name, Stored, 1)                        \
+  OBJ2SEQ_KERNEL(backward, name, Stored, backward_span)
 
-template <class Stored>
-const char* run_as(const Problem& p, bool back) {
-  // Forward loads 16 bytes at a time. Backward takes 4 channels, the size of a vector atomic.
-  constexpr int kForward = 16 / sizeof(Stored), kBackward = kForward < 4 ? kForward : 4;
-  const int span = back ? kBackward : kForward;
-  const bool aligned = (uintptr_t(p.value) | uintptr_t(p.output) | uintptr_t(p.grad_value)) % 16 == 0;
-  if (!aligned || p.channels % span) return start(back ? backward<Stored, 1> : forward<Stored, 1>, p, 1);
-  return start(back ? backward<Stored, kBackward> : forward<Stored, kForward>, p, span);
-}
+OBJ2SEQ_KERNELS(float32, float, 4, 4)
+OBJ2SEQ_KERNELS(float64, double, 2, 2)
+OBJ2SEQ_KERNELS(float16, Half, 8, 4)
+OBJ2SEQ_KERNELS(bfloat16, BFloat, 8, 4)
 
-const char* run(const Problem& p, bool back) {
-  if (p.levels > kMaxLevels) return "too many levels";
-  // This library has its own copy of the runtime, which shares the device's context with torch's.
-  if (const char* error = describe(cudaSetDevice(p.device))) return error;
-  switch (p.value_type) {
-    case kFloat32: return run_as<float>(p, back);
-    case kFloat64: return run_as<double>(p, back);
-    case kFloat16: return run_as<__half>(p, back);
-    default: return run_as<__nv_bfloat16>(p, back);
-  }
-}
-
-}  // namespace
 }  // namespace obj2seq
-
-const char* obj2seq_forward(const obj2seq::Problem* p) { return obj2seq::run(*p, false); }
-const char* obj2seq_backward(const obj2seq::Problem* p) { return obj2seq::run(*p, true); }
-
-// Says why the kernels cannot run on the problem's device: an old driver, or no code for that GPU.
-OBJ2SEQ_EXPORT const char* obj2seq_probe(const obj2seq::Problem* p) {
-  cudaFuncAttributes attributes;
-  cudaError_t error = cudaSetDevice(p->device);
-  if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, obj2seq::forward<float, 1>);
-  return obj2seq::describe(error);
-}

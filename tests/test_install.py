@@ -31,7 +31,7 @@ def install(tmp_path):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(*command, **variables):
-        variables = os.environ | {"OBJ2SEQ_CUDA_ARCHS": "none"} | variables
+        variables = os.environ | variables
         done = subprocess.run(
             [python, "-m", *command], cwd=tmp_path, env=variables, capture_output=True, text=True
         )
@@ -74,3 +74,29 @@ def test_without_a_compiler_it_installs_works_and_says_what_it_lacks(install, un
     run = install(".", CXX="no-such-compiler")
     output = run("obj2seq", "evaluate", untrained, "--data", few_scenes)
     assert "detection" in output and "compiler" in output
+
+
+COMPILE = """
+import shutil, sys
+from pathlib import Path
+from obj2seq.layers.op import nvrtc
+
+assert not shutil.which("nvcc") and nvrtc.SOURCES.is_relative_to(sys.prefix)
+for target in sys.argv[1:]:
+    Path(target).write_bytes(nvrtc.compiled_kernels(target))
+"""
+
+
+def test_an_install_without_nvcc_compiles_the_cuda_kernels_for_every_generation(install, tmp_path):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="this build of torch has no NVRTC")
+    if nvrtc.nvrtcVersion()[1:] < (12, 8):
+        pytest.skip("sm_100 and sm_120 need NVRTC 12.8")
+    run = install(".", CXX="no-such-compiler")
+    (tmp_path / "compile_kernels.py").write_text(COMPILE)
+    targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+    run("compile_kernels", *targets, PATH="", PYTHONPATH="", OBJ2SEQ_CACHE=str(tmp_path / "cache"))
+    codes = {(tmp_path / target).read_bytes() for target in targets}
+    assert len(codes) == len(targets)
+    for code in codes:
+        assert code.startswith(b"\x7fELF")
+        assert b"forward_bfloat16_8" in code and b"backward_float16_4" in code

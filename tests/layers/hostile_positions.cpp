@@ -1,12 +1,44 @@
-// Runs a kernel library on NaN, infinite and far-out positions, for the sanitizers to watch.
-// Every array is an allocation of its exact size. Prints the number of problems that it ran.
+// Runs the CPU kernel, or the simulated CUDA kernels, on NaN, infinite and far-out positions, for the sanitizers to watch.
+// Every array is an allocation of its exact size. Prints the number of cases that it ran.
 
 #include <cmath>
 #include <cstdio>
 #include <random>
 #include <vector>
 
-#include "problem.h"
+#ifdef __CUDA_ARCH__
+#include "simulated_cuda/device.h"
+// After the simulation, which defines CUDA's keywords.
+#include "cuda.cu"
+
+template <class Stored, int Span>
+void launch(const obj2seq::Arguments& p, int team_bits) {
+  const obj2seq::Launch given{p, p.rows * p.queries * p.heads, team_bits, {{7, 9, 0}, {1, 1, 63}, {2, 3, 64}}};
+  const unsigned blocks = (given.items << team_bits) / obj2seq::kBlockSize + 1;
+  run_grid(blocks, obj2seq::kBlockSize, [&] { obj2seq::forward<Stored, Span>(given); });
+  run_grid(blocks, obj2seq::kBlockSize, [&] { obj2seq::backward<Stored, Span>(given); });
+}
+
+// Any size of team is valid, so these need not be the sizes that the op would choose.
+template <class Stored>
+bool launch(const obj2seq::Arguments& p) {
+  p.channels % 4 ? launch<Stored, 1>(p, 0) : launch<Stored, sizeof(Stored) == 8 ? 2 : 4>(p, p.channels / 10);
+  return true;
+}
+
+bool both_passes(const obj2seq::Arguments& p) {
+  switch (p.value_type) {
+    case obj2seq::kFloat32: return launch<float>(p);
+    case obj2seq::kFloat64: return launch<double>(p);
+    case obj2seq::kFloat16: return launch<Half>(p);
+    default: return launch<obj2seq::BFloat>(p);
+  }
+}
+#else
+#include "cpu.cpp"
+
+bool both_passes(const obj2seq::Arguments& p) { return !obj2seq_forward(&p) && !obj2seq_backward(&p); }
+#endif
 
 std::mt19937 random_bits;
 
@@ -46,12 +78,12 @@ bool run(obj2seq::ValueType type, int channels, int points, int width, int queri
   std::vector<Stored> grad_offsets(offsets.size());
   std::vector<Real> grad_reference(items * width);
   const bool narrow = sizeof(Stored) < sizeof(Real);
-  const obj2seq::Problem problem{
+  const obj2seq::Arguments arguments{
       value.data(), ratios.data(), reference.data(), offsets.data(), logits.data(), image.data(),
       sides.data(), batch, tokens, heads, channels, rows, queries, levels, points, width, type, narrow,
       narrow, output.data(), grad_value.data(), grad_reference.data(), grad_offsets.data(),
-      grad_logits.data(), 1, 0, nullptr};
-  return !obj2seq_forward(&problem) && !obj2seq_backward(&problem);
+      grad_logits.data(), 1};
+  return both_passes(arguments);
 }
 
 int main() {

@@ -1,18 +1,15 @@
 """Every kernel against the reference, and the reference against a hand-worked case."""
 
-import functools
 import math
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-from obj2seq.layers.op import active_kernel, deformable_attention, library, native, sampling_positions
+from obj2seq.layers.op import active_kernel, cpu, deformable_attention, library, native, sampling_positions
+from obj2seq.layers.op.cuda import CudaKernel
 from obj2seq.layers.op.reference import reference_attention
+from tests.layers import simulated_cuda
 
-ROOT = Path(__file__).parents[2]
 SHAPES = [(7, 9), (4, 5), (2, 3), (1, 1), (1, 4)]
 DIFFERENTIABLE = ("value", "reference", "offsets", "logits")
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
@@ -23,30 +20,6 @@ on_devices = pytest.mark.parametrize("device", ["cpu", GPU])
 on_gpu = pytest.mark.parametrize("device", [GPU])
 
 
-@pytest.fixture(scope="session")
-def simulated_cuda(tmp_path_factory):
-    """csrc/cuda.cu compiled for the CPU, on a stand-in for the CUDA runtime."""
-    if not shutil.which("g++"):
-        pytest.skip("no g++")
-    folder = tmp_path_factory.mktemp("simulated")
-
-    @functools.cache
-    def build(arch):
-        flags = [
-            "-std=c++17",
-            "-shared",
-            "-fPIC",
-            f"-I{ROOT}/tests/layers/simulated_cuda",
-            f"-D__CUDA_ARCH__={arch}0",
-        ]
-        checks = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]  # as a GPU would
-        path = folder / f"kernel_{arch}.so"
-        subprocess.run(["g++", *flags, *checks, "-xc++", ROOT / "csrc/cuda.cu", "-o", path], check=True)
-        return library.Kernel(path)
-
-    return build
-
-
 @pytest.fixture(params=["avx512", "avx2", "baseline", "simulated_sm_80", "simulated_sm_90", GPU])
 def kernel_device(request, monkeypatch):
     """Routes the op to each kernel in turn, and gives the device to use."""
@@ -54,10 +27,9 @@ def kernel_device(request, monkeypatch):
         assert active_kernel("cuda") == "cuda"
         return "cuda"
     if request.param.startswith("simulated"):
-        kernel = request.getfixturevalue("simulated_cuda")(request.param[-2:])
-        monkeypatch.setattr(native, "backward_operator", native._backward_cuda)
-    elif request.param in library.cpu_variants():
-        kernel = library.Kernel(library.FOLDER / f"kernel_{request.param}.so")
+        kernel = CudaKernel(simulated_cuda.launcher(simulated_cuda.build(request.param[-2:])))
+    elif request.param in cpu.variants():
+        kernel = cpu.CpuKernel(cpu.FOLDER / f"kernel_{request.param}.so")
     else:
         pytest.skip(f"this CPU has no {request.param}")
     monkeypatch.setattr(native, "choose_kernel", lambda device: library.Choice(kernel))
@@ -113,7 +85,7 @@ def operator_arguments(inputs):
 
 @on_devices
 def test_a_kernel_was_built(device):
-    assert active_kernel(device) == ("cuda" if device == "cuda" else library.cpu_variants()[0])
+    assert active_kernel(device) == ("cuda" if device == "cuda" else cpu.variants()[0])
 
 
 @pytest.mark.parametrize("attention", [reference_attention, deformable_attention])
@@ -181,6 +153,21 @@ def test_each_row_reads_its_image(attention):
     image = inputs["image"]
     copied = inputs | {"value": inputs["value"][image], "ratios": inputs["ratios"][image], "image": None}
     torch.testing.assert_close(attention(**inputs), attention(**copied))
+
+
+def test_in_the_reference_no_point_reaches_another_image():
+    inputs = make_inputs(image=[1, 1], batch=3, queries=200, width=2)
+    inputs["offsets"] *= 3
+    inputs["offsets"][0, 0, ..., 1] = math.inf
+    expected = reference_attention(**inputs)
+    inputs["value"][0::2] = math.nan
+    assert torch.equal(reference_attention(**inputs), expected)
+
+
+def test_the_reference_reads_no_value_on_the_host():
+    """The meta device has no values, so whatever would wait for a GPU raises."""
+    found = output_and_gradients(reference_attention, make_inputs("meta", image=[1, 0, 1]))
+    assert found["output"].shape == (3, 3, 64)
 
 
 @pytest.mark.parametrize("sizes", [{"rows": 0}, {"image": []}, {"queries": 0}], ids=str)

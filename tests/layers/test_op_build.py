@@ -1,4 +1,4 @@
-"""Building the kernels, running them under sanitizers, and doing without them."""
+"""Building the CPU kernels, running them under sanitizers, and doing without them."""
 
 import os
 import shutil
@@ -9,15 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from obj2seq.layers.op import active_kernel, attention, deformable_attention, library
+from obj2seq.layers.op import active_kernel, attention, cpu, deformable_attention, library
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-SOURCES = {
-    "baseline": [ROOT / "csrc/cpu.cpp"],
-    "native": ["-march=native", ROOT / "csrc/cpu.cpp"],
-    "simulated_cuda": [f"-I{HERE}/simulated_cuda", "-D__CUDA_ARCH__=900", "-xc++", ROOT / "csrc/cuda.cu"],
-}
+FLAGS = {"baseline": [], "native": ["-march=native"], "simulated_cuda": ["-D__CUDA_ARCH__=900"]}
 
 
 def needs(program):
@@ -34,10 +30,10 @@ def build(folder, **environment):
 
 
 @needs("g++")
-@pytest.mark.parametrize("kernel", SOURCES)
+@pytest.mark.parametrize("kernel", FLAGS)
 def test_hostile_positions_are_clean_under_sanitizers(kernel, tmp_path):
     checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    sources = [f"-I{ROOT}/csrc", *SOURCES[kernel], HERE / "hostile_positions.cpp"]
+    sources = [f"-I{ROOT}/csrc", *FLAGS[kernel], HERE / "hostile_positions.cpp"]
     subprocess.run(["g++", "-std=c++17", *checks, *sources, "-o", tmp_path / "run"], check=True)
     # The leak checker needs ptrace, which containers often forbid.
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
@@ -53,20 +49,12 @@ def test_compiles_for_arm():
 
 
 def test_build_succeeds_with_no_compiler(tmp_path):
-    assert build(tmp_path, CXX=str(tmp_path / "absent"), OBJ2SEQ_CUDA_ARCHS="none") == {}
-
-
-@needs("nvcc")
-def test_nvcc_alone_decides_whether_the_cuda_library_is_built(tmp_path):
-    built = build(tmp_path, CXX="false", OBJ2SEQ_CUDA_ARCHS="7.5")
-    assert list(built) == ["kernel_cuda.so"]
-    # With no such device the library still loads, and gives the reason for the user's message.
-    assert library.Kernel(built["kernel_cuda.so"]).call("probe", library.Problem(device=1000))
+    assert build(tmp_path, CXX=str(tmp_path / "absent")) == {}
 
 
 @pytest.fixture
 def kernel_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(library, "FOLDER", tmp_path)
+    monkeypatch.setattr(cpu, "FOLDER", tmp_path)
     library.choose_kernel.cache_clear()
     attention._say_once.cache_clear()
     yield tmp_path
@@ -92,6 +80,6 @@ def test_a_device_that_never_has_a_kernel_gets_no_message(caplog):
 
 @pytest.mark.parametrize("capability", ["DEFAULT", "SVE256"])
 def test_only_instructions_that_torch_may_use_are_chosen(kernel_folder, monkeypatch, capability):
-    monkeypatch.setattr(library, "FOLDER", Path(library.__file__).parent)
+    monkeypatch.setattr(cpu, "FOLDER", Path(library.__file__).parent)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     assert active_kernel("cpu") == "baseline"

@@ -6,8 +6,10 @@ import logging
 import torch
 from torch import Tensor
 
-from obj2seq.layers.op.library import MAX_LEVELS, choose_kernel
-from obj2seq.layers.op.native import forward_operator, real_type
+from obj2seq.layers.op.arguments import real_type
+from obj2seq.layers.op.cuda import MAX_LEVELS
+from obj2seq.layers.op.library import choose_kernel
+from obj2seq.layers.op.native import forward_operator
 from obj2seq.layers.op.reference import Shapes, reference_attention
 
 

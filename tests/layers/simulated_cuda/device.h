@@ -1,5 +1,5 @@
 // Just enough of CUDA to run csrc/cuda.cu on a CPU. It tests the kernels' indexing and arithmetic,
-// and nothing of a real GPU or runtime. A warp's threads are coroutines; each runs alone until its
+// and nothing of a real GPU. A warp's threads are coroutines; each runs alone until its
 // next shuffle or __syncwarp, so a missing synchronisation gives a wrong result.
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <cassert>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 
 #define __global__
@@ -17,9 +18,19 @@
 #define __shared__ static
 #define __grid_constant__
 #define __launch_bounds__(threads)
-#define CUDART_VERSION 13000
 
 using std::exp, std::fmax, std::min, std::trunc;
+
+using Half = _Float16;  // in place of csrc/nvrtc_prelude.h's
+
+template <class To, class From>
+To same_bits(From x) {
+  To result;
+  std::memcpy(&result, &x, sizeof result);
+  return result;
+}
+#define __float_as_uint same_bits<unsigned, float>
+#define __uint_as_float same_bits<float, unsigned>
 
 struct alignas(16) float4 {
   float x, y, z, w;
@@ -76,25 +87,9 @@ static T __shfl_xor_sync(unsigned, T x, int distance) {
   return x;
 }
 
-enum cudaError_t { cudaSuccess };
-using cudaStream_t = void*;
-struct cudaFuncAttributes {};
-struct cudaLaunchConfig_t {
-  dim3 gridDim, blockDim;
-  cudaStream_t stream;
-};
-inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-template <class Argument>
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, void (*)(Argument)) {
-  return cudaSuccess;
-}
-
-template <class Argument>
-static cudaError_t cudaLaunchKernelEx(cudaLaunchConfig_t* config, void (*kernel)(Argument), Argument given) {
-  warp::body = [&] { kernel(given); };
-  for (blockIdx.x = 0; blockIdx.x < config->gridDim.x; ++blockIdx.x) {
-    for (unsigned first = 0; first < config->blockDim.x; first += 32) warp::run(first);
+static void run_grid(unsigned blocks, unsigned threads, std::function<void()> kernel) {
+  warp::body = kernel;
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    for (unsigned first = 0; first < threads; first += 32) warp::run(first);
   }
-  return cudaSuccess;
 }

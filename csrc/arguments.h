@@ -1,7 +1,9 @@
-// The C interface of every kernel library. obj2seq/layers/op/library.py mirrors it.
+// What every kernel is given. obj2seq/layers/op/arguments.py mirrors it.
 #pragma once
 
+#ifndef __CUDACC_RTC__
 #include <cstdint>
+#endif
 
 namespace obj2seq {
 
@@ -9,7 +11,7 @@ enum ValueType : int64_t { kFloat32, kFloat64, kFloat16, kBFloat16 };
 
 // Arrays are contiguous, and the caller has checked their sizes. "Real" is double where the
 // values are, and float otherwise.
-struct Problem {
+struct Arguments {
   const void* value;      // [batch, tokens, heads, channels]
   const void* ratios;     // [batch, levels, 2], Real
   const void* reference;  // [rows, queries, reference_width], Real
@@ -30,14 +32,6 @@ struct Problem {
   void* grad_logits;  // CUDA: Real
 
   int64_t threads;  // CPU
-  int64_t device;   // CUDA
-  void* stream;     // CUDA
 };
 
 }  // namespace obj2seq
-
-#define OBJ2SEQ_EXPORT extern "C" __attribute__((visibility("default")))
-
-// Each returns null, or a message that says what went wrong.
-OBJ2SEQ_EXPORT const char* obj2seq_forward(const obj2seq::Problem* problem);
-OBJ2SEQ_EXPORT const char* obj2seq_backward(const obj2seq::Problem* problem);

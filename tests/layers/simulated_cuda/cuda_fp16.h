@@ -1,3 +1,0 @@
-#pragma once
-
-using __half = _Float16;
