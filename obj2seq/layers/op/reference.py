@@ -46,35 +46,45 @@ def reference_attention(
     batch, _, heads, channels = value.shape
     rows, queries = reference.shape[:2]
     dtype = torch.promote_types(value.dtype, torch.float32)
-    grid = 2 * sampling_positions(shapes, ratios, reference, offsets.to(dtype), image) - 1
-    weights = logits.to(dtype).softmax(-1).reshape(grid.shape[:-1])
+    positions = sampling_positions(shapes, ratios, reference, offsets.to(dtype), image)
+    weights = logits.to(dtype).softmax(-1).reshape(positions.shape[:-1])
+    levels = value.to(dtype).split([height * width for height, width in shapes], dim=1)
 
-    if image is None:
-        grid, weights = (x.unflatten(0, (batch, rows // batch)) for x in (grid, weights))
-    else:
-        # Rows move to their images, padded to the longest, so the memory is never copied per row.
-        ranks = (image[:, None] == torch.arange(batch, device=image.device)).cumsum(0)
-        slot = ranks.gather(1, image[:, None])[:, 0] - 1
-        most = int(slot.max()) + 1 if rows else 0
-        grid, weights = (
-            x.new_zeros(batch, most, *x.shape[1:]).index_put((image, slot), x) for x in (grid, weights)
-        )
-
-    summed = _sum_samples(value.to(dtype), shapes, grid.flatten(1, 2), weights.flatten(1, 2))
-    if image is not None:
-        summed = summed.unflatten(1, (most, queries))[image, slot]
-    return summed.reshape(rows, queries, heads * channels).to(value.dtype)
-
-
-def _sum_samples(value: Tensor, shapes: Shapes, grid: Tensor, weights: Tensor) -> Tensor:
-    """Sum samples at grid [B, N, heads, levels, points, 2] into [B, N, heads, channels]."""
-    batch, _, heads, channels = value.shape
-    levels = value.permute(0, 2, 3, 1).split([height * width for height, width in shapes], dim=-1)
-    grid = grid.transpose(1, 2).flatten(0, 1)
-    weights = weights.transpose(1, 2).flatten(0, 1)
     sums = []
     for index, (level, (height, width)) in enumerate(zip(levels, shapes, strict=True)):
-        planes = level.reshape(batch * heads, channels, height, width)
-        samples = F.grid_sample(planes, grid[:, :, index], align_corners=False)
-        sums.append((samples * weights[:, None, :, index]).sum(-1))
-    return sum(sums[1:], sums[0]).unflatten(0, (batch, heads)).permute(0, 3, 1, 2)
+        maps, points = level.reshape(batch, height, width, heads, channels), positions[:, :, :, index]
+        if image is not None:
+            maps, points = _stack_images(maps, points, image)
+        sums.append(_sum_samples(maps, points, weights[:, :, :, index]))
+    return sum(sums[1:], sums[0]).reshape(rows, queries, heads * channels).to(value.dtype)
+
+
+def _stack_images(maps: Tensor, points: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
+    """Lay the images one below the other in a single map, and move each row's points to its image.
+
+    So no image is copied for each row, and the host need not wait to learn how many rows an image has.
+    """
+    batch, height = maps.shape[:2]
+    pitch = height + 2  # Two rows of zeros follow each image. A point far outside is held between them.
+    stacked = F.pad(maps, (0, 0, 0, 0, 0, 0, 0, pitch - height)).flatten(0, 1)[None]
+    x, y = points.unbind(-1)
+    y = (y * height).clamp(-1, height + 1) + (image * pitch)[:, None, None, None]
+    return stacked, torch.stack([x, y / (batch * pitch)], -1)
+
+
+def _sum_samples(maps: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of one level's samples, [B, R / B * Q, heads, channels].
+
+    `maps` is [B, H, W, heads, channels], `points` [R, Q, heads, P, 2] and `weights` [R, Q, heads, P].
+    The maps share the rows evenly.
+    """
+    batch, _, _, heads, _ = maps.shape
+
+    def by_head(tensor: Tensor) -> Tensor:
+        by_map = tensor.unflatten(0, (batch, tensor.shape[0] // batch)).flatten(1, 2)
+        return by_map.transpose(1, 2).flatten(0, 1)
+
+    planes = maps.permute(0, 3, 4, 1, 2).flatten(0, 1)
+    samples = F.grid_sample(planes, 2 * by_head(points) - 1, align_corners=False)
+    summed = (samples * by_head(weights)[:, None]).sum(-1)
+    return summed.unflatten(0, (batch, heads)).permute(0, 3, 1, 2)
