@@ -23,7 +23,8 @@ from timing import Contender
 from obj2seq.layers.op import active_kernel, deformable_attention, sampling_positions
 from obj2seq.layers.op.reference import reference_attention
 
-COCO_IMAGES, COCO_EPOCHS, STEPS = 118_287, 50, 10
+STEPS = 10
+PEER = "transformers' Deformable DETR"
 
 
 def least_traffic(inputs: tuple) -> int:
@@ -50,6 +51,8 @@ def deformops(shapes: list[tuple[int, int]], device: str) -> Attention:
 
 
 def time_op(device: str, batch: int, repeats: int) -> None:
+    if not importlib.util.find_spec("deformops"):
+        print("`deformops` is not installed, so it is left out.\n")
     print("| Shape | Type | Contender | ms | Times the kernel's | Useful GB/s |\n|---|---|---|--:|--:|--:|")
     for name in ("encoder", "decoder", "predictor"):
         for dtype in ("float32", "bfloat16"):
@@ -98,7 +101,7 @@ def time_steps(contender: Contender) -> tuple[float, float, float]:
 
 
 def time_training(batch: int) -> None:
-    """Steps on one batch, so without the loader. The hours are estimates, for 8 GPUs at perfect scaling."""
+    """Steps on one batch, so without the loader."""
     large, square = (1344, 800), (640, 640)
     presets = [("small", ours.ALL, square), ("base", ours.ALL, square), ("paper-multitask", ours.ALL, large)]
     contenders: dict[str, Contender] = {
@@ -107,16 +110,16 @@ def time_training(batch: int) -> None:
     }
     for precision in ("fp32", "bf16"):
         contender = partial(peer.train, "deformable-detr", large, batch, precision == "bf16", "cuda")
-        contenders[f"transformers' Deformable DETR, {precision}"] = contender
+        contenders[f"{PEER}, {precision}"] = contender
     torch.set_float32_matmul_precision("high")  # for the peer's float32; ours trains in bfloat16
-    print(
-        "\n| Model | Images/s | GB | GPU busy | Estimated hours, 1 GPU | 8 GPUs |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("\n| Model | Images/s | GB | GPU busy |\n|---|--:|--:|--:|")
+    rates = {}
     for name, contender in contenders.items():
         seconds, busy, gigabytes = time_steps(contender)
-        hours = COCO_EPOCHS * COCO_IMAGES * seconds / batch / 3600
-        measured = f"{batch / seconds:.1f} | {gigabytes:.1f} | {busy:.0%}"
-        print(f"| {name} | {measured} | {hours:.0f} | {hours / 8:.0f} |")
+        rates[name] = batch / seconds
+        print(f"| {name} | {rates[name]:.1f} | {gigabytes:.1f} | {busy:.0%} |")
+    best_peer = max(rate for name, rate in rates.items() if name.startswith(PEER))
+    print(f"\npaper-r50 trains at {rates['paper-r50'] / best_peer:.2f} times the best speed of {PEER}.")
 
 
 def main() -> None:
