@@ -17,7 +17,7 @@ def as_numbers(raw: Any, what: str) -> NDArray[np.float64]:
         raise ValueError(f"{what} must be a list of numbers, not {raw!r:.80}") from None
 
 
-def _decompressed(text: str | bytes) -> NDArray[np.int64]:
+def decompressed(text: str | bytes) -> NDArray[np.int64]:
     """The run lengths in COCO's compressed text. The library offers no way to read them.
 
     A character, less 48, holds five bits of a signed number, lowest first; a sixth says that more follow.
@@ -50,7 +50,7 @@ def checked_counts(mask: dict[str, Any], size: tuple[int, int]) -> NDArray[np.in
     if as_numbers(mask.get("size"), "the mask's `size`").tolist() != [height, width]:
         raise ValueError(f"the mask's `size` is {mask.get('size')}, but its image's is {[height, width]}")
     raw = mask.get("counts")
-    counts = _decompressed(raw) if isinstance(raw, str | bytes) else as_numbers(raw, "the mask's `counts`")
+    counts = decompressed(raw) if isinstance(raw, str | bytes) else as_numbers(raw, "the mask's `counts`")
     if counts.ndim != 1 or not np.isfinite(counts).all() or (counts < 0).any() or (counts % 1).any():
         raise ValueError(
             "the mask's `counts` must be whole numbers, none negative, that add up to its pixels"
