@@ -45,7 +45,7 @@ class KeypointOptions(Kind.Options):
     skeleton: Pairs | None = None
     """Pairs of names to join in drawings."""
     flip_pairs: Pairs | None = None
-    """Pairs of names that change places in a mirror. Left out: the data's, or by left and right."""
+    """Pairs of names that change places in a mirror. Left out: the data's; unknown means no mirror."""
     sigmas: list[PositiveFloat] | None = None
     """Each point's tolerance in OKS. Left out: the data's, COCO's for its names, else 0.07."""
     per_class: dict[str, Skeleton] = {}
