@@ -12,17 +12,17 @@ from obj2seq.tasks.table import Category
 
 
 def coco_files(schema: Schema, folder: Path) -> dict[str, Path]:
-    """The file of each field that is a mask or has a `coco_result`. A path that is not writable raises."""
+    """The file of each field whose kind has a `coco_result`. A path that is not writable raises."""
     return {
         name: COCO_RESULTS.check(folder / f"{name}_results.json")
         for name, field in schema.fields.items()
         if isinstance(field.kind, WritesCocoResults)
-        or "segmentation" in field.kind.sources(name, field.kind.options)
     }
 
 
 def _results(predicted: Predicted, field: str) -> Iterator[dict[str, Any]]:
     kind = predicted.schema.fields[field].kind
+    assert isinstance(kind, WritesCocoResults)
     categories = {category.name: category for category in predicted.table.categories}
     for image, record in enumerate(predicted.records):
         image_id = predicted.table.image_ids[image]
@@ -32,11 +32,7 @@ def _results(predicted: Predicted, field: str) -> Iterator[dict[str, Any]]:
                 # A list of images without categories leaves only the ids that the model learned.
                 category = Category(entry["class"], entry["class_id"])
             if category is not None and entry.get(field) is not None:
-                ids = {"image_id": image_id, "category_id": category.id}
-                if isinstance(kind, WritesCocoResults):
-                    yield ids | kind.coco_result(entry, category)
-                elif isinstance(entry[field], dict) and "counts" in entry[field]:
-                    yield ids | {"segmentation": entry[field], "score": entry["score"]}
+                yield {"image_id": image_id, "category_id": category.id} | kind.coco_result(entry, category)
 
 
 def write_coco_results(predicted: Predicted, folder: Path) -> None:
