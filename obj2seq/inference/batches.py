@@ -25,12 +25,12 @@ def input_pixels(image: Image.Image, resize: Resize) -> Tensor:
 def as_images(pixels: Sequence[Tensor], device: torch.device) -> Images:
     """A batch of `input_pixels` of one size, on its way to the device."""
     height, width = pixels[0].shape[:2]
-    pinned = device.type == "cuda" and torch.cuda.is_available()  # Only a copy from there never waits.
-    stacked = torch.empty(len(pixels), height, width, 3, dtype=torch.uint8, pin_memory=pinned)
-    torch.stack(list(pixels), out=stacked)
-    sizes = torch.tensor([[width, height]] * len(pixels), dtype=torch.float32, pin_memory=pinned)
-    images = Images(stacked.permute(0, 3, 1, 2), sizes)
-    return images.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+    sizes = torch.tensor([[width, height]] * len(pixels), dtype=torch.float32)
+    images = Images(torch.stack(list(pixels)).permute(0, 3, 1, 2), sizes)
+    if device.type != "cuda":
+        return images.map(lambda tensor: tensor.to(device))
+    # Only a copy from pinned memory lets the host go on at once.
+    return images.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
 
 
 def _in_one_copy(tensors: list[Tensor]) -> list[Tensor]:
@@ -42,6 +42,8 @@ def _in_one_copy(tensors: list[Tensor]) -> list[Tensor]:
 
 def to_host(prediction: Prediction) -> Prediction:
     """The prediction in ordinary CPU tensors, which unlike inference mode's may be changed in place."""
+    if prediction.labels.is_cpu:
+        return Prediction(prediction.labels.float(), [own.map(Tensor.clone) for own in prediction.objects])
     objects = Objects.join(prediction.objects)
     tensors = [objects.classes, objects.score, *objects.fields.values(), *objects.known.values()]
     labels, *copies = _in_one_copy([prediction.labels, *tensors])

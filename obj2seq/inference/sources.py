@@ -59,7 +59,7 @@ def sources_in(path: Path) -> Iterator[Source]:
     """An image file's one source, or a video's frames."""
     if path.is_dir():
         yield _failed(path, UserError(f"{path}: this folder cannot be listed. Check its permissions."))
-    elif path.is_symlink() and not path.exists():
+    elif not path.exists() and path.is_symlink():
         yield _failed(path, UserError(f"{path}: a link to {path.readlink()}, which is not there."))
     elif not is_video(path):
         yield Source.of_file(path)

@@ -125,7 +125,7 @@ def _decode(container: Any, stream: Any, rate: Fraction) -> Iterator[Any]:
                 is_cut = frame.is_corrupt  # Of the last frame: a stream without a header has no other sign.
                 yield frame
     has_all_frames = 0 < stream.frames <= packets
-    if not has_all_frames and stated - reached > max(_SLACK_FRAMES / rate, _SLACK_SECONDS):
+    if not has_all_frames and stated - reached > max(_SLACK_FRAMES / float(rate), _SLACK_SECONDS):
         raise EOFError(f"it ends after {reached:.1f} of its {stated:.1f} seconds")
     if is_cut:
         raise EOFError("it ends in the middle of a frame")
