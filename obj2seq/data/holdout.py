@@ -87,27 +87,28 @@ def _blocks_by_label(table: Table) -> Mask:
             labels_of[image].append(label)
     wanted = _wanted(len(table))
     block = int(np.clip(wanted // len(images_of), 1, _LONGEST_BLOCK))
-    held = np.zeros(len(table), bool)
+    held: set[int] = set()
     taken: Counter[int] = Counter()  # images that are set aside, by label
 
     def take(image: int) -> bool:
         """Set an image aside, unless that would leave training less than half of some label."""
-        if held[image] or any(taken[label] >= len(images_of[label]) // 2 for label in labels_of[image]):
+        if image in held or any(taken[label] >= len(images_of[label]) // 2 for label in labels_of[image]):
             return False
-        held[image] = True
+        held.add(image)
         taken.update(labels_of[image])
         return True
 
     for label, images in enumerate(images_of):
         share = max(round(len(images) * wanted / len(table)), 1)
         for last in reversed(images.tolist()):
-            if taken[label] >= (share if held.sum() < 2 * wanted else 1):
+            # Many rare classes could make validation far too large. From then on, one image each will do.
+            if taken[label] >= (share if len(held) < 2 * wanted else 1):
                 break
             for image in range(last, max(last - block, -1), -1):
                 has_enough = label in labels_of[image] and taken[label] >= share
                 if has_enough or not take(image):
                     break
-    return held
+    return np.isin(np.arange(len(table)), list(held))
 
 
 def _choose(table: Table) -> Mask:

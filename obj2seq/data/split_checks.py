@@ -15,10 +15,10 @@ def occurring_classes(tables: Sequence[Table]) -> set[str]:
     """The names of the classes that have an object, a crowd or a tag in any of these tables."""
     names: set[str] = set()
     for table in tables:
-        tags = (position for image in np.flatnonzero(table.tags.filled) for position in table.tags[image])
-        names |= {
-            table.categories[position].name for position in {*np.unique(table.category).tolist(), *tags}
-        }
+        tagged = np.flatnonzero(table.tags.filled).tolist()
+        positions = {position for image in tagged for position in table.tags[image]}
+        positions.update(np.unique(table.category).tolist())
+        names.update(table.categories[position].name for position in positions)
     return names
 
 

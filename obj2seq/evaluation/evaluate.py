@@ -90,13 +90,13 @@ def evaluate(
     >>> obj2seq.evaluate("runs/mine", data="my-data")["detection"]["AP"]
     """
     in_main = processes.from_main if processes else _call
-    loaded = model if isinstance(model, Model) else None
+    registry = model.registry if isinstance(model, Model) and model.registry else Registry(plugins)
     command = _Command(
         source="The model" if isinstance(model, Model) else model,
         data=data,
         split=split,
         tasks=None if tasks is None else split_names(tasks),
-        registry=loaded.registry if loaded and loaded.registry else Registry(plugins),
+        registry=registry,
         json=Path(json) if json else None,
         report=Path(report) if report else None,
         coco_results=None if coco_results is None else Path(coco_results).expanduser(),
@@ -108,12 +108,13 @@ def evaluate(
         return in_main(partial(_evaluate_file, Path(model).expanduser(), command))
 
     def prepare(tell: Callable[[str], None]) -> tuple[Model, Schema, Table]:
-        dataset = open_dataset(data, command.registry)
+        dataset = open_dataset(data, registry)
         if isinstance(model, Model):
             ready = model
+        elif processes:
+            ready = Model(locate.load(model, registry), processes.device, processes.dtype, registry)
         else:
-            place = (processes.device, processes.dtype) if processes else (device, precision)
-            ready = Model(locate.load(model, command.registry), *place, command.registry)
+            ready = Model(locate.load(model, registry), device, precision, registry)
         return ready, *_what_to_score(ready, dataset, command, tell)
 
     if processes:

@@ -110,7 +110,7 @@ def wrong_predictions_score_less(case: MetricCase) -> None:
         for record, other in zip(records, records[1:] + records[:1], strict=True)
     ]
     assert _headline(case.score(shifted)) < 99, "other images' labels score as well as an image's own"
-    nothing = [record | {"labels": {}, "objects": []} for record in records]
+    nothing: list[Record] = [record | {"labels": {}, "objects": []} for record in records]
     assert _headline(case.score(nothing)) < 99, "finding nothing scores as well as the truth"
 
 

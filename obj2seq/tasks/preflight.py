@@ -111,7 +111,7 @@ def _try_image(schema: Schema, table: Table, image: int) -> Record:
 
 def _try_metrics(schema: Schema, table: Table, records: list[Record]) -> None:
     """On the truth, and on finding nothing, as a new model does."""
-    nothing = [record | {"objects": []} for record in records]
+    nothing: list[Record] = [record | {"objects": []} for record in records]
     labelled = {category.name for category in table.categories}
     for spec in schema.tasks:
         classes = [name for name in spec.classes or [] if name in labelled]

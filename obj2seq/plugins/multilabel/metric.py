@@ -1,5 +1,7 @@
 """Mean average precision and F1 over the classes of whole images."""
 
+from typing import SupportsFloat
+
 import numpy as np
 
 from obj2seq.tasks import Evaluation
@@ -39,7 +41,7 @@ class MultiLabel:
         ]
         predicted = scores >= THRESHOLD
         hits, claimed, actual = (predicted & present).sum(0), predicted.sum(0), present.sum(0)
-        figures = {
+        figures: dict[str, SupportsFloat] = {
             "mAP": np.mean([curve.plain_average() for curve in curves]),
             "mAP_VOC": np.mean([curve.voc_average() for curve in curves]),
             "CF1": _harmonic_mean(
