@@ -1,17 +1,15 @@
-"""Reading what users type: YAML files, and their validation against pydantic models."""
+"""Turning the settings that users type into pydantic models, with messages that name each mistake."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from obj2seq.tasks.errors import UserError, unknown
+from obj2seq.tasks.yaml_text import parse_yaml
 
 MAX_YAML_BYTES = 16 * 2**20
-MAX_YAML_DEPTH = 32
-MAX_YAML_NODES = 1_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -27,63 +25,6 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
-
-
-class _Loader(yaml.CSafeLoader):
-    """Refuses repeated keys, and leaves `no`, `on` and dates as the names that users mean by them."""
-
-    yaml_implicit_resolvers = {
-        first: [
-            (tag, pattern)
-            for tag, pattern in resolvers
-            if not tag.endswith("timestamp") and not (tag.endswith("bool") and first not in set("tTfF"))
-        ]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def _check_limits(content: bytes, source: str) -> None:
-    """Walk the events, which needs no recursion, counting an alias as all that it stands for."""
-    nodes = 0
-    opened: list[tuple[str | None, int]] = []
-    anchors: dict[str | None, int] = {}
-    for event in yaml.parse(content, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, nodes))
-            anchors[event.anchor] = MAX_YAML_NODES  # An alias to an open collection would never end.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            anchors[anchor] = nodes - start
-        nodes += anchors.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(opened) > MAX_YAML_DEPTH:
-            raise UserError(f"{source}: nested deeper than the limit of {MAX_YAML_DEPTH} levels.")
-        if nodes > MAX_YAML_NODES:
-            raise UserError(f"{source}: holds more than the limit of {MAX_YAML_NODES:,} values.")
-
-
-def parse_yaml(content: bytes, source: str) -> Any:
-    """Parse YAML within the limits above. Tags run nothing."""
-    try:
-        _check_limits(content, source)
-        return yaml.load(content, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(
-            f"{source}{line}: not valid YAML: {error.problem}. "
-            "Indent with spaces, and put text with backslashes or colons in single quotes."
-        ) from error
-    except (yaml.YAMLError, ValueError) as error:
-        reason = " ".join(str(error).replace('in "<byte string>", position', "at byte").split())
-        raise UserError(f"{source}: cannot be read as YAML ({reason}). Save it as UTF-8.") from error
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
@@ -124,5 +65,7 @@ def validate(model: type[Model], content: Any, source: str) -> Model:
                 message = unknown("key", location[-1], _keys_at(model, location[:-1]))
             elif fault["type"] == "literal_error":
                 message = unknown("value", fault["input"], fault["ctx"]["expected"].split("'")[1::2])
-            faults.append(": ".join(filter(None, [source, ".".join(map(str, location)), message])))
-        raise UserError("\n".join(faults)) from None
+            # pydantic names the member of a union that it tried, such as `list[str]`, as if it were a key.
+            keys = [str(step) for step in location if "[" not in str(step)]
+            faults.append(": ".join(filter(None, [source, ".".join(keys), message])))
+        raise UserError("\n".join(dict.fromkeys(faults))) from None
