@@ -9,7 +9,7 @@ import numpy as np
 
 from obj2seq.data.check import check_images, check_labels, describe, open_problems
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.images import read_image
+from obj2seq.data.images import find_range, read_image
 from obj2seq.engine.outputs import DATA_SUMMARY
 from obj2seq.engine.terminal import note, tracked
 from obj2seq.inference.drawings import Drawings
@@ -17,6 +17,7 @@ from obj2seq.inference.options import split_names
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Problem
 from obj2seq.tasks.registry import Registry
+from obj2seq.tasks.resize import PixelRange
 from obj2seq.tasks.resolve import labelled_classes, resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.spec import DEFAULT_TASKS
@@ -32,7 +33,19 @@ class Findings:
     problems: list[Problem]
 
 
-def _draw(splits: dict[str, Table], schema: Schema, folder: Path, limit: int) -> None:
+def _pixel_range(train: Table) -> PixelRange:
+    """The range by which training would scale images of more than 8 bits, which the user is told."""
+    found = find_range([train.paths[image] for image in range(len(train))])
+    if isinstance(found, tuple):
+        note(f"The images have more than 8 bits: {found[0]:g} is read as black, and {found[1]:g} as white.")
+    elif found:
+        note("The images have more than 8 bits, and no one range suits them all: each is scaled by its own.")
+    return found
+
+
+def _draw(
+    splits: dict[str, Table], schema: Schema, folder: Path, limit: int, pixel_range: PixelRange
+) -> None:
     from obj2seq.viz.draw import draw, true_record
 
     drawings = Drawings(folder, (Path(t.paths[image]) for t in splits.values() for image in range(len(t))))
@@ -43,7 +56,8 @@ def _draw(splits: dict[str, Table], schema: Schema, folder: Path, limit: int) ->
         for image in tracked(chosen, "Drawing", len(chosen)):
             path = Path(table.paths[image])
             try:
-                picture, record = read_image(path), true_record(schema, table, image)
+                picture = read_image(path, pixel_range=pixel_range)
+                record = true_record(schema, table, image)
             except (UserError, ValueError, TypeError, RuntimeError) as error:
                 note(f"{path.name} is not drawn: {error}")
                 continue
@@ -83,6 +97,7 @@ def check(
     summary = describe(replace(dataset, problems=problems))
     if json:
         DATA_SUMMARY.write_json(json, summary)
+    pixel_range = _pixel_range(tables[0]) if tables else None
     if draw:
-        _draw(dataset.splits, schema, draw, limit)
+        _draw(dataset.splits, schema, draw, limit, pixel_range)
     return Findings(summary["splits"], [spec.name for spec in schema.tasks], problems)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ KEPT = 60
 Stamp = tuple[int, int, int, int]
 Value = TypeVar("Value")
 
+_READING_CODE = ("data", "engine", "tasks")
 _ALIGNMENT = 64
 _SECOND = 10**9
 
@@ -61,7 +63,11 @@ def _file(key: object) -> Path:
 
 def _version(stamps: Sequence[Stamp] = ()) -> str:
     """Stands for these stamps and for our own code, since an upgrade may read the same files differently."""
-    return digest([stamps, [stamp(str(path)) for path in sorted(Path(__file__).parent.rglob("*.py"))]])
+    package = Path(__file__).parents[1]
+    code = [file for folder in _READING_CODE for file in sorted((package / folder).rglob("*.py"))]
+    # Installing the library for HEIC makes images readable that were not.
+    reads_heic = find_spec("pillow_heif") is not None
+    return digest([stamps, [stamp(str(file)) for file in code], reads_heic])
 
 
 def _write(file: Path, parts: Iterable[Any]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,10 +110,15 @@ def check_labels(table: Table, schema: Schema) -> list[Problem]:
     placeless = np.zeros(len(table.category), bool)
     bounded = np.isfinite(table.box[:, 0])
     for name, field in schema.fields.items():
+        for remark in field.kind.remarks(table.categories) if len(table) else ():
+            report.add(f"doubtful {name}", Path(table.paths[0]).parent, "", remark)
         having = {
             class_name for class_name, has in zip(schema.names, field.classes.tolist(), strict=True) if has
         }
-        wanted = np.array([c.name in having for c in table.categories], bool)[table.category] & ~table.crowd
+        wanted = np.array([c.name in having for c in table.categories], bool)[table.category]
+        # Of a crowd, scoring reads only the outline.
+        if not {"segmentation", "segment"} & set(_sources(field.kind)):
+            wanted &= ~table.crowd
         if name == BOX:
             placeless = wanted
             continue

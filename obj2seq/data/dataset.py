@@ -10,58 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from obj2seq.data import cache
 from obj2seq.data.readers.files import Files
+from obj2seq.data.readers.recognition import recognise
+from obj2seq.data.split_checks import split_problems
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset, Problem, Reader
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.table import Table
 
 SCENES = "scenes"
-
-_WRAPPING = 2
-"""How many folders deep a data set is looked for, as unzipping wraps it."""
-
-
-def _readers_of(path: Path, readers: Sequence[Reader]) -> list[Reader]:
-    """Those that recognise a path. One with a true `fallback` counts only where no other does."""
-    for fallback in (False, True):
-        candidates = (reader for reader in readers if getattr(reader, "fallback", False) == fallback)
-        if found := [reader for reader in candidates if reader.recognises(path)]:
-            return found
-    return []
-
-
-def _find(path: Path, readers: Sequence[Reader], files: Files) -> tuple[Path, Reader]:
-    places = [path]
-    for _ in range(_WRAPPING + 1):
-        found = {place: able for place in places if (able := _readers_of(place, readers))}
-        if len(found) > 1:
-            listed = ", ".join(str(place.relative_to(path)) for place in list(found)[:12])
-            raise UserError(f"{path}: holds several data sets. Name one of them: {listed}.")
-        for place, able in found.items():
-            if len(able) > 1:
-                raise UserError(
-                    f"{place}: holds annotations in several formats ({', '.join(r.name for r in able)}). "
-                    "Name an annotation file of the one to read in place of the folder."
-                )
-            return place, able[0]
-        places = [folder for place in places for folder in files.folders(place)]
-    formats = ", ".join(sorted(reader.name for reader in readers))
-    tried = [path] if path.is_file() else files.files(path, ".json", ".xml", ".csv", ".yaml")
-    states = [f" {f.name} is {'in none of them' if files.glance(f).strip() else 'empty'}." for f in tried[:3]]
-    raise UserError(
-        f"{path}: found no annotations in a known format ({formats}).{''.join(states)} "
-        "Name the folder that holds both images and annotations, or an annotation file."
-    )
-
-
-def shared_images(table: Table, other: Table) -> NDArray[np.bool_]:
-    """Which images of `table` are also in `other`."""
-    theirs = set(other.paths.encoded_rows())
-    return np.array([path in theirs for path in table.paths.encoded_rows()], bool)
 
 
 @contextmanager
@@ -76,9 +35,19 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
+def _ignored_classes(train: Table, file: str) -> Iterator[Problem]:
+    """The classes that are labelled, but only with regions to ignore."""
+    for position in np.setdiff1d(train.category[train.crowd], train.category[~train.crowd]).tolist():
+        message = (
+            "in train, all its objects are regions to ignore (`iscrowd`, `ignore` or `difficult`), "
+            "so a model cannot learn to find it."
+        )
+        yield Problem(file, f"class {train.categories[position].name}", message, kind="ignored class")
+
+
 def _read(path: Path, readers: Sequence[Reader]) -> Dataset:
     files = Files()
-    place, reader = _find(path, readers, files)
+    place, reader = recognise(path, readers, files)
     with _without_collector():
         dataset = reader.read(place)
     problems = list(dataset.problems)
@@ -86,10 +55,9 @@ def _read(path: Path, readers: Sequence[Reader]) -> Dataset:
     splits = {name: table for name, table in dataset.splits.items() if len(table) or name in broken}
     if not splits and not broken:
         problems.append(Problem(str(path), "", "holds no labelled images.", fatal=True, kind="no images"))
-    for name in splits.keys() - {"train"} if "train" in splits else ():
-        if shared := int(shared_images(splits[name], splits["train"]).sum()):
-            message = f"{shared:,} of the {len(splits[name]):,} {name} images are also in train."
-            problems.append(Problem(str(path), "", message, kind="shared images"))
+    problems += split_problems(splits, str(path))
+    if "train" in splits:
+        problems += _ignored_classes(splits["train"], str(path))
     code = inspect.getfile(type(reader))
     sources = [*dataset.sources, *files.seen, code] if dataset.sources else []
     return replace(dataset, splits=splits, problems=problems, sources=sources)

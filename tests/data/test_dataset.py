@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -166,6 +167,7 @@ def test_a_set_that_was_trained_on_whole_claims_no_images_as_set_aside(tmp_path,
 def test_two_formats_in_a_folder_need_a_choice(tmp_path, registry):
     with pytest.raises(UserError, match=r"several formats \(coco, voc\)"):
         open_dataset(write_voc(write_coco(tmp_path)), registry)
+    shutil.copytree(tmp_path / "images", tmp_path / "JPEGImages", dirs_exist_ok=True)
     for file in ("labels.json", "Annotations/a1.xml"):
         assert listing(clean(tmp_path / file, registry)) == OBJECTS
 
@@ -197,7 +199,8 @@ def test_a_plugin_s_reader_is_chosen_from_the_folder(tmp_path, registry):
 
 def test_the_report_is_json_and_long_lists_are_counted(tmp_path, registry, monkeypatch):
     monkeypatch.setattr(report, "MAX_LISTED", 5)
-    dataset = open_dataset(write_coco(tmp_path, {"a.jpg": [("dog", -5, 0, 9, 9)] * 8, "b.jpg": []}), registry)
+    dogs = [("dog", -5, top, 9, 9) for top in range(8)]
+    dataset = open_dataset(write_coco(tmp_path, {"a.jpg": dogs, "b.jpg": []}), registry)
     described = json.loads(json.dumps(describe(dataset)))
     train = described["splits"]["train"]
     assert (train["images"], train["objects"], train["classes"]) == (2, 8, {"cat": 0, "dog": 8})

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import zlib
 
 import pytest
 from PIL import Image
@@ -29,7 +30,10 @@ def write(path, content):
 def images(folder, names=OBJECTS, size=SIZE):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", size, "teal").save(folder / name)
+        # Equal files count as copies of one image, so each gets its own comment or, in a PNG, colour.
+        mark = zlib.crc32(str(folder / name).encode()).to_bytes(4)
+        colour = tuple(mark[:3]) if name.lower().endswith(".png") else "teal"
+        Image.new("RGB", size, colour).save(folder / name, comment=mark.hex())
 
 
 def coco(objects=OBJECTS, size=SIZE):

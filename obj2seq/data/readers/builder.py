@@ -1,10 +1,11 @@
-"""Building a table from what a reader finds. Every rule for cleaning is here, once for all formats."""
+"""Building a table from what a reader finds. Its checks and its cleaning are the same for all formats."""
 
 import math
 import re
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from pathlib import Path
@@ -15,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.data.images import Header
-from obj2seq.data.readers import shapes
+from obj2seq.data.readers import cleaning, shapes, units
 from obj2seq.data.readers.files import Files, fold, natural
-from obj2seq.data.readers.headers import read_headers
+from obj2seq.data.readers.headers import DRAWING, read_headers
 from obj2seq.data.readers.report import Report
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Category, Column, Table
@@ -26,9 +27,6 @@ MAX_OBJECTS_PER_IMAGE = 50_000
 MAX_KEYS = 256
 """How many different keys and attributes the annotations of a split may have."""
 
-_ROUNDING = 0.5
-"""A box may stick out by this many pixels, as rounded ones do, and stay as it is."""
-_ENOUGH_BOXES = 3  # to tell their unit by
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
 _NO_BOX = (math.nan,) * 4
 _encode = msgspec.json.Encoder().encode
@@ -67,6 +65,8 @@ class TableBuilder:
         self.report = Report(split)
         self.categories: list[Category] = []
         self.images: dict[str, Entry] = {}
+        self.boxes_written_as_sizes = False
+        """Whether the format writes a box as x, y, width and height, where users often put two corners."""
         self._files = files
         self._positions: dict[str, int] = {}
         self._origins: list[Origin] = []
@@ -86,8 +86,11 @@ class TableBuilder:
             self.categories[position].extra.setdefault(key, value)
         return position
 
-    def add_images(self, entries: Sequence[Entry]) -> list[Entry | None]:
-        """Look at the images. For each, the entry that takes its objects; None if it cannot be used."""
+    def add_images(self, entries: Sequence[Entry], named: bool = True) -> list[Entry | None]:
+        """Look at the images. For each, the entry that takes its objects; None if it cannot be used.
+
+        Images that no file has `named` were found by listing a folder. Our drawings among them are skipped.
+        """
         paths = list(dict.fromkeys(e.path for e in entries if e.path and e.path not in self.images))
         self._files.seen |= dict.fromkeys(paths)
         headers = dict(zip(paths, read_headers(paths), strict=True))
@@ -97,6 +100,8 @@ class TableBuilder:
                 self.report.add("missing image", entry.file, f"image {entry.name}", message, fatal=True)
             elif entry.path not in self.images:
                 header = headers[entry.path]
+                if header == DRAWING and not named:
+                    continue
                 if isinstance(header, str):
                     self.report.add("unreadable image", entry.path, "", header, fatal=True)
                 else:
@@ -135,15 +140,19 @@ class TableBuilder:
         fields: dict[str, Any],
         area: float = math.nan,
         crowd: bool = False,
-    ) -> None:
-        """Add an object, in pixels. `fields` go by COCO's names. ValueError if one of them is malformed."""
+    ) -> int | None:
+        """Add an object, in pixels, and give its row; None if it is left out.
+
+        `fields` go by COCO's names. ValueError if one of them is malformed.
+        """
         self._normalise(fields, category)
+        units.refuse_shares(fields, box)
         if box is None or not any(box):
             box = shapes.bounds(fields) or box
         if box is None and not any(isinstance(value, list | dict) and value for value in fields.values()):
             message = "has no box, outline or points, and is left out."
             self.report.add("object without a place", origin.file, f"{origin.unit} {number}", message)
-            return
+            return None
         row = len(self._numbers)
         image.rows.append(row)
         self._origins.append(origin)
@@ -153,6 +162,7 @@ class TableBuilder:
         self._area.append(area)
         self._crowd.append(crowd)
         self._store(row, fields)
+        return row
 
     def twin(self, rows: Sequence[int], category: int, box: shapes.Box | None, number: object) -> int | None:
         """Which of `rows` is the object that another file describes with this class, box and number."""
@@ -171,7 +181,13 @@ class TableBuilder:
             if row < len(self._columns[key]) and self._columns[key][row]:
                 del fields[key]
         self._normalise(fields, self._category[row])
+        units.refuse_shares(fields, self._box[4 * row : 4 * row + 4])
         self._store(row, fields)
+
+    def unmark_crowds(self, rows: Iterable[int]) -> None:
+        """Make ordinary objects of some that were added as crowds."""
+        for row in rows:
+            self._crowd[row] = False
 
     def _normalise(self, fields: dict[str, Any], category: int) -> None:
         if outline := fields.pop("segmentation", None):
@@ -191,52 +207,50 @@ class TableBuilder:
                 column += [b""] * (row + 1 - len(column))
                 column[row] = _encode(value)
 
-    def _note(self, kind: str, rows: NDArray[np.int64], message: str) -> None:
-        for row in rows.tolist():
-            origin = self._origins[row]
-            self.report.add(kind, origin.file, f"{origin.unit} {self._numbers[row]}", message)
+    def _cell(self, key: str, row: int) -> bytes:
+        column = self._columns.get(key, [])
+        return column[row] if row < len(column) else b""
+
+    def _check_counts(self, images: Sequence[Entry]) -> None:
+        for image in images:
+            if (count := len(image.rows)) > MAX_OBJECTS_PER_IMAGE:
+                message = (
+                    f"{count:,} objects are past the limit of {MAX_OBJECTS_PER_IMAGE:,}. Cut it into tiles."
+                )
+                self.report.add("too many objects", image.file, f"image {image.name}", message, fatal=True)
 
     def _clean(
-        self, rows: NDArray[np.int64], sizes: NDArray[np.int32]
-    ) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
-        """Which of the objects `rows` are kept; their boxes and areas; and which areas the data gave."""
-        given, area = np.asarray(self._box).reshape(-1, 4)[rows], np.asarray(self._area)[rows]
-        if len(rows) >= _ENOUGH_BOXES and (given[:, 2:] - given[:, :2] <= 1).all() and (given <= 2).all():
-            message = (
-                "every box is under a pixel in size. If they are shares of the image, write them in pixels."
-            )
-            self.report.add("boxes not in pixels", self._origins[0].file, "", message, fatal=True)
-        clipped = given.clip(0, np.tile(sizes, 2))
-        empty = (given[:, 2:] <= given[:, :2]).any(1)
-        outside = (clipped[:, 2:] <= clipped[:, :2]).any(1) & ~empty
-        kept = np.asarray(~empty & ~outside)
-        cut = (np.abs(given - clipped) > _ROUNDING).any(1) & kept
-        box = np.where(cut[:, None], clipped, given)
-        box_area = np.nan_to_num((box[:, 2:] - box[:, :2]).prod(1))
-        placeholder = ((area <= 0) | ((area == 1) & (box_area > 4))) & kept
-        area_given = np.isfinite(area) & ~placeholder
-        area = np.where(~area_given | (cut & (area > box_area)), box_area, area)
-        self._note("empty box", rows[empty], "the box has no width or no height, and is left out.")
-        self._note("box outside its image", rows[outside], "the box lies outside the image, and is left out.")
-        self._note("clipped box", rows[cut], "the box reaches outside the image, and is clipped.")
-        self._note("placeholder area", rows[placeholder], "`area` is a placeholder; that of the box is used.")
-        return kept, box, area, area_given
+        self, rows: NDArray[np.int64], owners: NDArray[np.int64], sizes: NDArray[np.int32]
+    ) -> cleaning.Cleaned:
+        """Check and clean the objects `rows`, which are in the images `owners` of these sizes."""
+        boxes, areas = np.asarray(self._box).reshape(-1, 4)[rows], np.asarray(self._area)[rows]
+
+        def value(key: str, position: int) -> Any:
+            return msgspec.json.decode(self._cell(key, rows[position]) or b"null")
+
+        def content(position: int) -> Hashable:
+            row = rows[position]
+            return self._category[row], self._crowd[row], *(self._cell(key, row) for key in self._columns)
+
+        for kind, message in units.wrong_units(boxes, areas, sizes, value, self.boxes_written_as_sizes):
+            self.report.add(kind, self._origins[0].file, "", message, fatal=True)
+        cleaned = cleaning.clean(boxes, areas, sizes, cleaning.find_repeats(owners, boxes, content))
+        for kind, changed, message in cleaned.changes:
+            for row in rows[changed].tolist():
+                origin = self._origins[row]
+                self.report.add(kind, origin.file, f"{origin.unit} {self._numbers[row]}", message)
+        return cleaned
 
     def build(self) -> Table:
         """The table, with its images in the order of their names, which is that of a video's frames."""
         paths = sorted(self.images, key=natural)
         images = [self.images[path] for path in paths]
-        counts = [len(image.rows) for image in images]
-        for image, count in zip(images, counts, strict=True):
-            if count > MAX_OBJECTS_PER_IMAGE:
-                message = (
-                    f"{count:,} objects are past the limit of {MAX_OBJECTS_PER_IMAGE:,}. Cut it into tiles."
-                )
-                self.report.add("too many objects", image.file, f"image {image.name}", message, fatal=True)
+        self._check_counts(images)
         sizes = np.array([image.size for image in images], np.int32).reshape(-1, 2)
         rows = np.fromiter(chain.from_iterable(image.rows for image in images), np.int64)
-        owners = np.repeat(np.arange(len(images)), np.array(counts, np.int64))
-        kept, box, area, area_given = self._clean(rows, sizes[owners])
+        owners = np.repeat(np.arange(len(images)), np.array([len(image.rows) for image in images], np.int64))
+        cleaned = self._clean(rows, owners, sizes[owners])
+        kept = cleaned.kept
         columns = {}
         for key in sorted(self._columns):
             column = self._columns.pop(key)
@@ -251,9 +265,9 @@ class TableBuilder:
             tags=Column.of(sorted(set(image.tags)) or None for image in images),
             starts=np.searchsorted(owners[kept], np.arange(len(images) + 1)).astype(np.int64),
             category=np.asarray(self._category, np.int32)[rows[kept]],
-            box=box[kept],
-            area=area[kept],
-            area_given=area_given[kept],
+            box=cleaned.box[kept],
+            area=cleaned.area[kept],
+            area_given=cleaned.area_given[kept],
             crowd=np.asarray(self._crowd, bool)[rows[kept]],
             columns=columns,
         )
@@ -271,6 +285,26 @@ class DatasetBuilder:
         if name not in self.splits:
             self.splits[name] = TableBuilder(name, self.files)
         return self.splits[name]
+
+    def report_unreachable(self, folder: Path, report: Report) -> None:
+        """Name what may hold images in `folder` and cannot be looked into."""
+        for path, reason in self.files.unreachable(folder).items():
+            message = f"{reason}, so any images in it would be missed. Mend it, or remove it."
+            report.add("unreachable folder", path, "", message, fatal=True)
+
+    def images_in(self, folder: Path, split: str) -> list[str]:
+        """The images of a folder that belongs to a split whole. What cannot be read of it is reported."""
+        unread = self.files.unread_images(folder)
+        for suffix, count in Counter(Path(path).suffix.lower() for path in unread).items():
+            example = next(Path(path).name for path in unread if path.lower().endswith(suffix))
+            message = (
+                f"{count:,} {suffix[1:].upper()} files cannot be read, such as {example}. "
+                "Convert them to PNG or JPEG, or move them away."
+            )
+            self.split(split).report.add("unread image format", folder, "", message, fatal=True)
+        if self.files.unreachable(folder):
+            self.report_unreachable(folder, self.split(split).report)
+        return self.files.images(folder)
 
     def _compare_classes(self) -> None:
         spellings: dict[str, str] = {}

@@ -13,6 +13,7 @@ from obj2seq.data.readers import coco_files, layout, shapes
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, class_name
 from obj2seq.data.readers.files import Files, natural, parts_of
 from obj2seq.data.readers.headers import read_headers
+from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
 from obj2seq.tasks.reader import Dataset
 
@@ -55,6 +56,7 @@ class _FileReader:
     def __init__(self, file: Path, split: str, dataset: DatasetBuilder) -> None:
         self.file, self.split, self.dataset = file, split, dataset
         self.table = dataset.split(split)
+        self.table.boxes_written_as_sizes = True
         self.origin = Origin(str(file), "annotation")
         self.categories: dict[int | str, int] = {}
         self.parents: dict[int | str, dict[str, Any]] = {}
@@ -64,6 +66,9 @@ class _FileReader:
         self.labelled_as: dict[str | None, int | str] = {}
         # Of images that an earlier file described, the objects that no annotation here has matched yet.
         self.unmatched: dict[int | str, list[int]] = {}
+        # The rows of run-length masks that have `iscrowd`, and those of them that CVAT wrote.
+        self.crowd_masks: list[int] = []
+        self.brush_masks: list[int] = []
 
     def read(self) -> None:
         document = coco_files.load(self.file, self.dataset.files)
@@ -78,6 +83,22 @@ class _FileReader:
                     self._read_object(entry, number)
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 self.table.malformed(self.origin, number, error)
+        self._restore_masks(len(document.annotations or []))
+
+    def _restore_masks(self, annotations: int) -> None:
+        """Some tools set `iscrowd` on every run-length mask, since in COCO itself only crowds have those."""
+        if self.brush_masks:
+            rows, reason = self.brush_masks, "CVAT sets it on every mask that is drawn with its brush"
+        elif len(self.crowd_masks) == annotations > 1:
+            rows, reason = self.crowd_masks, "nothing else is labelled"
+        else:
+            return
+        self.table.unmark_crowds(rows)
+        message = (
+            f"{len(rows):,} masks have `iscrowd: 1`, but are read as objects, since {reason}. "
+            "Give a true crowd `ignore: 1`."
+        )
+        self.table.report.add("masks marked as crowds", self.file, "", message)
 
     def _add_category(self, id: int | str, entry: dict[str, Any]) -> None:
         extra = {key: value for key, value in entry.items() if key not in ("id", "name")}
@@ -109,7 +130,7 @@ class _FileReader:
 
     def _read_images(self, images: list[dict[str, Any]], listed: bool) -> None:
         names = [str(image.get("file_name") or image.get("coco_url") or "") for image in images]
-        paths = layout.locate_images(names, self.file, self.split, self.dataset)
+        paths = locate_images(names, self.file, self.split, self.dataset)
         entries: dict[int | str, Entry] = {}
         for position, (image, name, path) in enumerate(zip(images, names, paths, strict=True), 1):
             if image.get("id") is None or not name:
@@ -184,23 +205,26 @@ class _FileReader:
         category, box = self.categories[category_id], _box(fields.pop("bbox", None))
         area, crowd = _number(fields.pop("area", None)), shapes.flag(fields.pop("iscrowd", None), "`iscrowd`")
         fields.pop("num_keypoints", None)
+        ignored = fields.get("ignore") in (1, "1", "true", "True")
+        is_from_cvat = False
         if isinstance(fields.get("attributes"), dict):
             attributes = fields.pop("attributes")
             fields = attributes | fields
-            if (
-                box
-                and not fields.get("segmentation")
-                and "occluded" in attributes
-                and (degrees := _number(attributes.get("rotation"))) > 0
-            ):
-                # CVAT writes a rotated box as it was before it was turned.
+            is_from_cvat = "occluded" in attributes
+            degrees = shapes.cvat_rotation(attributes) if is_from_cvat else 0
+            if degrees and box and not fields.get("segmentation"):
                 fields["segmentation"], box = shapes.turned(box, degrees), None
         rows = self.unmatched.get(image_id)
         if rows and (twin := self.table.twin(rows, category, box, number)) is not None:
             rows.remove(twin)
             self.table.extend(twin, fields)
-        else:
-            self.table.add(image, category, box, self.origin, number, fields, area, crowd)
+            return
+        row = self.table.add(image, category, box, self.origin, number, fields, area, crowd or ignored)
+        is_meant = ignored or fields.get("is_crowd")
+        if crowd and not is_meant and row is not None and isinstance(fields.get("segmentation"), dict):
+            self.crowd_masks.append(row)
+            if is_from_cvat:
+                self.brush_masks.append(row)
 
 
 class CocoReader:

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.files import Files, split_folder, split_named
+from obj2seq.data.readers.files import GLANCE_BYTES, Files
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.unread_formats import unread_format
 
 _WITHOUT_OBJECTS = ("captions_", "image_info", "stuff_")
 _LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
@@ -52,22 +53,29 @@ def adds_keypoints(file: str | Path) -> bool:
     return "keypoint" in Path(file).stem.lower()
 
 
-def _is_coco(file: Path, files: Files) -> bool:
-    """Whether a file starts as COCO's do or, though damaged, is named as they are."""
+def _is_coco(file: Path, files: Files, is_chosen: bool = False) -> bool:
+    """Whether a file has COCO's lists or, though damaged, is named as COCO's files are."""
     start = files.glance(file)
-    named = layout.ROLE.search(file.stem) or split_folder(file.stem)
-    return bool(_LIST.search(start) or (named and not start.rstrip().endswith((b"}", b"]"))))
+    if start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[") or unread_format(file, files):
+        return False
+    lists = set(_LIST.findall(start))
+    is_named = bool(layout.ROLE.search(file.stem) or layout.split_folder(file.stem))
+    if not start.rstrip().endswith(b"}") or file.stat().st_size > GLANCE_BYTES:
+        return bool(lists) or is_named
+    # One list alone is a tool's note on the classes or the images, such as Label Studio's notes.json.
+    return len(lists) > 1 or (bool(lists) and (is_chosen or (is_named and lists != {b"categories"})))
 
 
 def find(path: Path, files: Files) -> list[Path]:
     """The annotation files that `path` stands for, those that add keypoints last."""
     if path.is_file():
-        if path.suffix.lower() != ".json" or not _is_coco(path, files):
+        if path.suffix.lower() != ".json" or not _is_coco(path, files, is_chosen=True):
             return []
-        if _is_panoptic(path) and split_named(path.stem):
-            return [f for f in files.files(path.parent, ".json") if _is_panoptic(f) and split_named(f.stem)]
+        if _is_panoptic(path) and layout.split_named(path.stem):
+            beside = files.documents(path.parent, ".json")
+            return [f for f in beside if _is_panoptic(f) and layout.split_named(f.stem)]
         return [path]
     folders = layout.annotation_folders(path, files)
-    named = (file for folder in folders for file in files.files(folder, ".json"))
+    named = (file for folder in folders for file in files.documents(folder, ".json"))
     found = [f for f in named if not f.name.lower().startswith(_WITHOUT_OBJECTS) and _is_coco(f, files)]
     return sorted([file for file in found if not _is_panoptic(file)] or found, key=adds_keypoints)

@@ -5,35 +5,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from obj2seq.data.images import is_image
+from obj2seq.data.images import is_image, is_unread_image
+from obj2seq.data.readers.own_outputs import is_own_file, is_own_folder
 from obj2seq.data.readers.report import Fault
+from obj2seq.engine.marks import is_our_drawing
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "minival", "eval"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _DIGITS = re.compile(r"\d+")
-_SAMPLE = 40
-_GLANCE = 2**18
-
-
-def split_named(name: str) -> str | None:
-    """The split that a file or folder is named for; the last such word counts."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    named = [_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS]
-    both = named[-2:] == ["train", "val"]
-    return named[-1] if named and not both else None
-
-
-def split_folder(name: str) -> str | None:
-    """The split of a folder such as `valid`, `train2017` or `test_images`, but not `train station`."""
-    word = re.sub(r"images?|imgs?|data|set|obj|[\W\d_]", "", name.lower())
-    return _SPLIT_WORDS.get(word)
+GLANCE_BYTES = 2**18
 
 
 def fold(name: str) -> str:
@@ -64,8 +46,18 @@ def _unique(pairs: Iterable[tuple[str, str]]) -> dict[str, str | None]:
 
 @dataclass
 class _Listing:
-    files: set[str]
-    folders: set[str]
+    path: str
+    files: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)
+    links: set[str] = field(default_factory=set)  # among the files and the folders
+    error: str | None = None  # why it could not be listed
+
+    def add(self, entry: os.DirEntry[str]) -> None:
+        if entry.is_symlink():
+            self.links.add(entry.name)
+        # Unlike the entry's own method, `isdir` takes a link that cannot be followed for a file.
+        is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+        (self.folders if is_folder else self.files).add(entry.name)
 
     @cached_property
     def folded(self) -> dict[str, str | None]:
@@ -73,7 +65,11 @@ class _Listing:
 
     @cached_property
     def stems(self) -> dict[str, str | None]:
-        return _unique((fold(stem(name)), name) for name in self.files if is_image(name))
+        """The image that each name without an ending stands for; None where it could be several."""
+        images = [(fold(stem(name)), name) for name in self.files if is_image(name)]
+        found = _unique(images)
+        namesakes = [(key, name) for key, name in images if found[key] is None]
+        return found | _unique(pair for pair in namesakes if not is_our_drawing(f"{self.path}/{pair[1]}"))
 
     def spelling(self, name: str, among: set[str]) -> str | None:
         found = name if name in among else self.folded.get(fold(name))
@@ -81,22 +77,28 @@ class _Listing:
 
 
 class Files:
-    """The file system as one reading sees it. Hidden files, and those that macOS adds, are not there."""
+    """The file system as one reading sees it.
+
+    Hidden files, those that macOS adds, and folders of Obj2Seq's own outputs are not listed.
+    """
 
     def __init__(self) -> None:
         self.seen: dict[str, None] = {}
         self._listings: dict[str, _Listing] = {}
+        self._folders: dict[Path, list[Path]] = {}
 
     def _listing(self, folder: str | Path) -> _Listing:
         folder = str(folder)
         if folder not in self._listings:
             self.seen[folder] = None
-            listing = self._listings[folder] = _Listing(set(), set())
+            listing = self._listings[folder] = _Listing(folder)
             try:
                 with os.scandir(folder) as entries:
                     for entry in entries:
                         if not entry.name.startswith((".", "__MACOSX", "~$", "@eaDir")):
-                            (listing.folders if entry.is_dir() else listing.files).add(entry.name)
+                            listing.add(entry)
+            except PermissionError as error:
+                listing.error = error.strerror
             except (OSError, ValueError):
                 pass  # What should be in it is reported as missing.
         return self._listings[folder]
@@ -105,21 +107,52 @@ class Files:
         names = (name for name in self._listing(folder).files if name.lower().endswith(suffixes))
         return [folder / name for name in sorted(names)]
 
+    def documents(self, folder: Path, *suffixes: str) -> list[Path]:
+        """`files` without those that Obj2Seq wrote. Each is opened to tell, so this suits a few."""
+        return [file for file in self.files(folder, *suffixes) if not is_own_file(file)]
+
     def folders(self, folder: Path) -> list[Path]:
-        return [folder / name for name in sorted(self._listing(folder).folders)]
+        if folder not in self._folders:
+            listing = self._listing(folder)
+            self._folders[folder] = []
+            for inner in (folder / name for name in sorted(listing.folders)):
+                if is_own_folder(inner):
+                    self.seen[str(inner)] = None
+                elif inner.name not in listing.links or not folder.resolve().is_relative_to(inner.resolve()):
+                    self._folders[folder].append(inner)  # A link that leads back up would list all again.
+        return list(self._folders[folder])
 
     def tree(self, folder: Path) -> Iterator[Path]:
-        """A folder and all those below it, each once however it is linked."""
-        visited, waiting = set(), [folder]
-        while waiting:
-            current = waiting.pop()
+        """A folder and all below it. Each comes once however it is linked, by its own name if it can."""
+        visited, waiting, linked = set(), [folder], list[Path]()
+        while waiting or linked:
+            current = waiting.pop() if waiting else linked.pop(0)
             if (real := os.path.realpath(current)) not in visited:
                 visited.add(real)
                 yield current
-                waiting += reversed(self.folders(current))
+                inner, links = self.folders(current), self._listing(current).links
+                waiting += [below for below in reversed(inner) if below.name not in links]
+                linked += [below for below in inner if below.name in links]
 
     def images(self, folder: Path) -> list[str]:
         return [f"{folder}/{name}" for name in sorted(self._listing(folder).files) if is_image(name)]
+
+    def unread_images(self, folder: Path) -> list[str]:
+        """The images in a format that cannot be read, unless a readable one of that name lies beside them."""
+        listing = self._listing(folder)
+        names = sorted(filter(is_unread_image, listing.files))
+        return [f"{folder}/{name}" for name in names if fold(stem(name)) not in listing.stems]
+
+    def unreachable(self, folder: Path) -> dict[Path, str]:
+        """The folder, if it cannot be listed, or its links to folders that are gone; each with the reason."""
+        listing = self._listing(folder)
+        if listing.error:
+            return {folder: f"cannot be listed: {listing.error}"}
+        links = [folder / name for name in sorted(listing.links & listing.files) if "." not in name]
+        # A disk that is mounted again changes the link's target, not the folder that holds the link.
+        self.seen |= dict.fromkeys(map(str, links))
+        broken = [link for link in links if not os.path.exists(link)]  # noqa: PTH110
+        return {link: f"is a link to {link.readlink()}, which is not there" for link in broken}
 
     def _descend(self, folder: str, parts: Sequence[str]) -> str | None:
         for part in parts:
@@ -147,26 +180,6 @@ class Files:
             name = listing.stems.get(fold(parts[-1]))
         return None if name is None else f"{folder}/{name}"
 
-    def locate(self, names: Sequence[str], folders: Iterable[Path]) -> list[str | None]:
-        """The images that a file names, which may be by another machine's paths.
-
-        One rule serves all names, so that a missing image is never replaced by a namesake elsewhere: the
-        folder, and the number of leading steps to drop, that find the most of them, the first of equals.
-        """
-        paths = [parts_of(name) for name in names]
-        sample = {tuple(path) for path in paths[:: max(len(paths) // _SAMPLE, 1)]}
-        drops = [*range(max(map(len, sample), default=0)), -1]
-        rules = [(str(folder), drop) for folder in dict.fromkeys(folders) for drop in drops]
-        rules += [("/", 0)] if any(name.startswith("/") for name in names) else []
-        best, most = rules[0], 0
-        for base, drop in rules:
-            hits = len({self.file(base, *path[drop:], image=True) for path in sample} - {None})
-            if hits > most:
-                best, most = (base, drop), hits
-            if hits == len(sample):
-                break
-        return [self.file(best[0], *path[best[1] :], image=True) for path in paths]
-
     def read(self, path: str | Path, limit: int | None = None) -> bytes:
         self.seen[str(path)] = None
         try:
@@ -182,7 +195,7 @@ class Files:
         self.seen[str(path)] = None
         try:
             with path.open("rb") as file:
-                return file.read(_GLANCE).replace(b"\0", b"")
+                return file.read(GLANCE_BYTES).replace(b"\0", b"")
         except OSError:
             return b""
 

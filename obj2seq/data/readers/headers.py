@@ -11,9 +11,13 @@ from pathlib import Path
 
 from obj2seq.data import cache
 from obj2seq.data.images import Header, ImageError, read_header
+from obj2seq.engine.marks import is_our_drawing
 
 MOST_WHOLE, MOST_WHOLE_BYTES = 2500, 256 * 2**20
 """Images that are no more than these together are read from end to end, which takes a few seconds."""
+
+DRAWING = "is a drawing that Obj2Seq made, with labels painted on it. Use the original image."
+"""Why a drawing of ours is not read."""
 
 _CHUNK = 256
 _THREADS = 8
@@ -25,7 +29,7 @@ _PAGE = 4096
 def _header_or_reason(path: str, whole: bool) -> Header | str:
     try:
         path.encode()
-        return read_header(path, whole)
+        return DRAWING if is_our_drawing(path) else read_header(path, whole)
     except UnicodeEncodeError:
         return "the file's name is not valid UTF-8. Rename it."
     except ImageError as error:

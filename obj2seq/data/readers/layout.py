@@ -5,26 +5,38 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from obj2seq.data.readers.builder import DatasetBuilder
-from obj2seq.data.readers.files import Files, split_folder, split_named
+from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import Fault, Report
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
 ROLE = re.compile(r"instances?|(person_)?keypoints?|panoptic|image_info|annotations?", re.IGNORECASE)
 """The part of a file's name that says what it holds; the rest names its images' folder."""
 
+_ANNOTATION_FOLDERS = ("labels", "label", "anno", "annots", "ann", "xml", "xmls")
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "minival", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a file or folder is named for; the last such word counts."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    named = [_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS]
+    both = named[-2:] == ["train", "val"]
+    return named[-1] if named and not both else None
+
+
+def split_folder(name: str) -> str | None:
+    """The split of a folder such as `valid`, `train2017` or `test_images`, but not `train station`."""
+    word = re.sub(r"images?|imgs?|data|set|obj|[\W\d_]", "", name.lower())
+    return _SPLIT_WORDS.get(word)
+
 
 def holds_annotations(folder: Path) -> bool:
     name = folder.name.lower()
-    return name.startswith("annotation") or name in (
-        "labels",
-        "label",
-        "anno",
-        "annots",
-        "ann",
-        "xml",
-        "xmls",
-    )
+    return name.startswith("annotation") or name in _ANNOTATION_FOLDERS
 
 
 def annotation_folders(root: Path, files: Files) -> list[Path]:
@@ -51,7 +63,8 @@ def split_of(folder: Path, top: Path) -> str | None:
     return next(filter(None, map(split_folder, reversed(steps))), None)
 
 
-def _home(file: Path) -> Path:
+def home_of(file: Path) -> Path:
+    """The folder that an annotation file describes."""
     return file.parent.parent if holds_annotations(file.parent) else file.parent
 
 
@@ -62,7 +75,7 @@ def by_split(found: Sequence[Path], report: Report) -> dict[str, list[Path]]:
         raise Fault(found[0].parent, "", message)
     splits = defaultdict(list)
     for file in found:
-        splits[split_named(file.stem) or split_folder(_home(file).name) or ""].append(file)
+        splits[split_named(file.stem) or split_folder(home_of(file).name) or ""].append(file)
     unnamed = splits.pop("", [])
     if "train" in splits:
         for file in unnamed:
@@ -70,38 +83,3 @@ def by_split(found: Sequence[Path], report: Report) -> dict[str, list[Path]]:
     elif unnamed:
         splits["train"] = unnamed
     return {split: splits[split] for split in sorted(splits, key=lambda name: name != "train")}
-
-
-def locate_images(names: Sequence[str], file: Path, split: str, dataset: DatasetBuilder) -> list[str | None]:
-    """The images that an annotation file names for a split. It is a fault if none of them is there."""
-    files, home = dataset.files, _home(file)
-    inner = [folder for folder in files.folders(home) if not holds_annotations(folder)]
-    folders = [home, *inner, *(below for folder in inner for below in files.folders(folder)), file.parent]
-    if split_folder(home.name):
-        top = root_of(home)
-        steps = [("images", home.name), (home.name,), ("images",), ()]
-        folders += filter(None, (files.folder(top, *step) for step in steps))
-    subset = ROLE.sub("", file.stem).strip("_-. ").lower()
-
-    def named_for(folder: Path) -> str | None:
-        return None if folder == home else split_of(folder, home)
-
-    def rank(folder: Path) -> tuple[bool, ...]:
-        name = folder.name.lower()
-        return name != subset, named_for(folder) != split, name not in IMAGE_FOLDERS
-
-    own = [folder for folder in folders if named_for(folder) in (None, split)]
-    paths = files.locate(names, sorted(own, key=rank))
-    if not any(paths) and split != "train":
-        # A split may have been cut from train and left in its folder, but then the two share no image.
-        borrowed = files.locate(names, folders)
-        others = [table for name, table in dataset.splits.items() if name != split]
-        if not any(path in table.images for table in others for path in borrowed):
-            paths = borrowed
-    if names and not any(paths):
-        message = (
-            f"none of its {len(names):,} images was found, such as {names[0]}. "
-            f"Put them beside it, or in a folder named images or {split}."
-        )
-        raise Fault(file, "", message)
-    return paths

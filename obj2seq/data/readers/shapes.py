@@ -10,6 +10,9 @@ from typing import Any
 
 from pycocotools import mask as masks
 
+from obj2seq.data.images import MAX_IMAGE_PIXELS
+from obj2seq.tasks.run_lengths import checked_counts
+
 Box = Sequence[float]  # x0, y0, x1, y1
 
 _FLAGS = {None: False, "": False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
@@ -54,8 +57,8 @@ def keypoints(value: Any, count: int | None) -> list[float]:
     except ValueError:  # A point that is not labelled may be written as null or NaN.
         flat = numbers([n or 0 for n in value] if isinstance(value, list) else value, "`keypoints`")
     if count is None:
-        triples = len(flat) % 3 == 0 and all(0 <= visibility <= 3 for visibility in flat[2::3])
-        count = len(flat) // (3 if triples else 2)
+        has_visibility = len(flat) % 3 == 0 and all(0 <= visibility <= 3 for visibility in flat[2::3])
+        count = len(flat) // (3 if has_visibility else 2)
     if len(flat) == 3 * count:
         return flat
     if len(flat) != 2 * count:
@@ -64,20 +67,28 @@ def keypoints(value: Any, count: int | None) -> list[float]:
         )
     # With no visibility, tools put a point that is not labelled at the origin or beyond it.
     pairs = zip(flat[::2], flat[1::2], strict=True)
-    return [number for x, y in pairs for number in ((x, y, 2.0) if x > 0 or y > 0 else (0.0, 0.0, 0.0))]
+    triples = [(x, y, 2.0) if min(x, y) >= 0 and max(x, y) > 0 else (0.0, 0.0, 0.0) for x, y in pairs]
+    return [number for triple in triples for number in triple]
+
+
+def _run_lengths(mask: dict[str, Any]) -> dict[str, Any] | None:
+    if not isinstance(mask.get("counts"), str | list) or len(numbers(mask.get("size"), "`size`")) != 2:
+        raise ValueError("a run-length `segmentation` needs `counts`, and a `size` of height and width")
+    size, counts = [int(side) for side in numbers(mask["size"], "`size`")], mask["counts"]
+    if not counts:
+        return None
+    if isinstance(counts, list):
+        counts = [int(run) for run in numbers(counts, "`counts`")]
+    if min(size) < 1 or size[0] * size[1] > MAX_IMAGE_PIXELS:
+        raise ValueError(f"the `size` of its run-length `segmentation`, {size}, is that of no image")
+    checked_counts({"size": size, "counts": counts}, (size[1], size[0]))
+    return {"size": size, "counts": counts}
 
 
 def segmentation(value: Any) -> list[list[float]] | dict[str, Any] | None:
     """Polygons or a run-length mask; None if there is no area in it."""
     if isinstance(value, dict):
-        if not isinstance(value.get("counts"), str | list) or len(numbers(value.get("size"), "`size`")) != 2:
-            raise ValueError("a run-length `segmentation` needs `counts`, and a `size` of height and width")
-        size, counts = [int(side) for side in numbers(value["size"], "`size`")], value["counts"]
-        if isinstance(counts, list):
-            counts = [int(run) for run in numbers(counts, "`counts`")]
-            if min(size + counts) < 0 or sum(counts) != size[0] * size[1]:
-                raise ValueError("the `counts` of its run-length `segmentation` do not add up to its `size`")
-        return {"size": size, "counts": counts} if counts else None
+        return _run_lengths(value)
     polygons = []
     for given in value if isinstance(value, list) and isinstance(value[0], list) else [value]:
         polygon = numbers(given, "a polygon")
@@ -108,6 +119,15 @@ def bounds(fields: dict[str, Any]) -> Box | None:
     xs, ys = zip(*points, strict=True)
     margin = 0.5 if min(xs) == max(xs) or min(ys) == max(ys) else 0  # One point, too, needs an area.
     return min(xs) - margin, min(ys) - margin, max(xs) + margin, max(ys) + margin
+
+
+def cvat_rotation(attributes: dict[str, Any]) -> float:
+    """The degrees by which CVAT has turned a box. It writes the box as it was before, in any format."""
+    try:
+        degrees = float(attributes.get("rotation") or 0)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return degrees % 360 if math.isfinite(degrees) else 0
 
 
 def turned(box: Box, degrees: float) -> list[float]:

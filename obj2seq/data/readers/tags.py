@@ -1,118 +1,42 @@
 """A CSV file of images and their tags, as spreadsheets save it."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from obj2seq.data.images import IMAGE_SUFFIXES, is_image
+from obj2seq.data.images import IMAGE_SUFFIXES
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, class_name
-from obj2seq.data.readers.files import Files, natural, parts_of, split_folder
+from obj2seq.data.readers.files import Files, natural
+from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault, Report
+from obj2seq.data.readers.sheets import Row, Sheet, parse_sheet
+from obj2seq.data.readers.unread_formats import refuse_unread_file
 from obj2seq.tasks.reader import Dataset
 
 _SUFFIXES = (".csv", ".tsv")
-_IMAGE = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id|index)?|path")
 _TAGS = re.compile(r"(image|class)?(tags?|labels?|class(es)?|categor(y|ies))(names?)?")
 _ONE_TAG = re.compile(r"(image|class)?(tag|label|class|category)(name)?")
 _SPLIT = re.compile(r"split|set|subset|partition")
-_BOX = re.compile(r"xmin|xmax|bbox\w*|xcent(er|re)")
+_SHAPE = re.compile(
+    r"xmin|xmax|minx|xtl|bbox\w*|(bounding)?boxes\w*|boundingbox|xcent(er|re)|cent(er|re)x|"
+    r"encodedpixels|predictionstring|segmentation|keypoints"
+)
+_AXES = (re.compile(r"c?x|xc|left"), re.compile(r"c?y|yc|top"))
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_NESTED = re.compile(r"""\{\s*["']\w+["']\s*:|\[\s*\[\s*-?\d|(\d+\.\d+[ ,;]+){3}\d""")
+"""A cell that holds JSON, a list of lists, or a row of coordinates."""
 _SEPARATORS = re.compile(r"[,;|\n]")
 _SWALLOWED = re.compile(rf"\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[,;\t]", re.IGNORECASE)
 _TICKS = {
     **dict.fromkeys(["true", "yes", "y", "x", "✓", "wahr", "vrai"], True),
     **dict.fromkeys(["false", "no", "n", "falsch", "faux"], False),
 }
-_PREAMBLE = 30
-"""How many rows of titles and notes may stand above the header."""
 
 
-def _word(heading: str) -> str:
-    return re.sub(r"[\W\d_]", "", heading.lower())
-
-
-def _names_image(cell: str) -> bool:
-    return is_image((parts_of(cell) or [""])[-1])
-
-
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
-
-    def __getitem__(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-
-@dataclass(frozen=True)
-class _Sheet:
-    file: Path
-    header: _Row  # without cells if the file has none
-    rows: list[_Row]
-    image: int  # the column of the file names
-
-    def columns(self, pattern: re.Pattern[str]) -> list[int]:
-        return [at for at, heading in enumerate(self.header.cells) if pattern.fullmatch(_word(heading))]
-
-    def values(self, column: int) -> list[str]:
-        return [row[column] for row in self.rows if row[column]]
-
-
-def _rows(file: Path, text: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise Fault(file, f"line {reader.line_num}", f"not valid CSV ({error}). Close its quotes.") from error
-    return [row for row in rows if any(row.cells)]
-
-
-def _as_sheet(file: Path, rows: list[_Row]) -> _Sheet | None:
-    """The table among the rows: it starts at the first file name or, for bare ids, below their heading."""
-    start = rows[:_PREAMBLE]
-    for at, row in enumerate(start):
-        named = [column for column, cell in enumerate(row.cells) if _names_image(cell)]
-        if named and len(row.cells) > 1 and not re.search(r"[,;\t]", row[named[0]].rpartition(".")[2]):
-            headers = [
-                above
-                for above, other in enumerate(start[:at])
-                if _IMAGE.fullmatch(_word(other[named[0]])) and len(other.cells) > 1
-            ]
-            first = headers[-1] + 1 if headers else at
-            headed = first > 0 and sum(map(bool, rows[first - 1].cells)) > 1
-            header = rows[first - 1] if headed else _Row(0, [])
-            return _Sheet(file, header, [r for r in rows[first:] if r.cells != header.cells], named[0])
-    for at, row in enumerate(start):
-        words = list(map(_word, row.cells))
-        named = [column for column, word in enumerate(words) if _IMAGE.fullmatch(word)]
-        named += [column for column, word in enumerate(words) if word in ("id", "name")]
-        if named and sum(map(bool, words)) > 1:
-            return _Sheet(file, row, rows[at + 1 :], named[0])
-    return None
-
-
-def _sheet(file: Path, text: str) -> _Sheet | None:
-    """The table under the delimiter that cuts out the most file names."""
-    start = "".join(text.splitlines(keepends=True)[: 10 * _PREAMBLE])
-    sheets = {delimiter: _as_sheet(file, _rows(file, start, delimiter)) for delimiter in ",;\t|"}
-    fits = {
-        delimiter: (
-            bool(_IMAGE.fullmatch(_word(sheet.header[sheet.image]))),
-            sum(map(_names_image, sheet.values(sheet.image))),
-            len(sheet.header.cells),
-        )
-        for delimiter, sheet in sheets.items()
-        if sheet
-    }
-    return _as_sheet(file, _rows(file, text, max(fits, key=fits.__getitem__))) if fits else None
-
-
-def _listed_tags(sheet: _Sheet, columns: list[int]) -> list[list[str]]:
+def _listed_tags(sheet: Sheet, columns: list[int]) -> list[list[str]]:
     """Tags that are written out. Cells past the header's end continue the last column."""
     end = len(sheet.header.cells)
     continued = not end or max(columns) >= max(at for at, heading in enumerate(sheet.header.cells) if heading)
@@ -151,7 +75,7 @@ def _tick(cell: str) -> bool | None:
         return _TICKS.get(cell.lower())
 
 
-def _ticked_tags(sheet: _Sheet, columns: list[int]) -> list[list[str]]:
+def _ticked_tags(sheet: Sheet, columns: list[int]) -> list[list[str]]:
     """Tags from a column for each class."""
     tags: list[list[str]] = [[] for _ in sheet.rows]
     for column in columns:
@@ -168,7 +92,7 @@ def _ticked_tags(sheet: _Sheet, columns: list[int]) -> list[list[str]]:
     return tags
 
 
-def _is_ticked(sheet: _Sheet, column: int) -> bool:
+def _is_ticked(sheet: Sheet, column: int) -> bool:
     cells = Counter(sheet.values(column))
     counting = len({float(cell) for cell in cells if cell.isdecimal()}) == cells.total() > 2
     return (
@@ -191,17 +115,47 @@ def _spellings(counts: Counter[str], file: Path, report: Report) -> dict[str, st
     return spellings
 
 
-def _tags(sheet: _Sheet, dataset: DatasetBuilder) -> tuple[list[str], list[list[str]]]:
+def _is_measured(sheet: Sheet, column: int) -> bool:
+    """Whether a column holds numbers, and other ones than 1 and 0."""
+    cells = set(sheet.values(column))
+    return all(map(_NUMBER.fullmatch, cells)) and any(_tick(cell) is None for cell in cells)
+
+
+def _refuse_shapes(sheet: Sheet) -> None:
+    """Raise if the rows hold boxes or other shapes, whose numbers would otherwise become tags or be lost."""
+    message = "holds boxes or other shapes, but a CSV file is read for tags only. Export COCO, VOC or YOLO."
+    width = max((len(row.cells) for row in sheet.rows), default=0)
+    if sheet.header.cells:
+        measured = {column for column in range(width) if _is_measured(sheet, column)}
+        has_axes = all(measured & set(sheet.columns(axis)) for axis in _AXES)
+        images = sheet.values(sheet.image)
+        has_row_for_each_object = len(measured) >= 4 and len(set(images)) < len(images)
+        tags = (cell for column in sheet.columns(_TAGS) for cell in set(sheet.values(column)))
+        if sheet.columns(_SHAPE) or has_axes or has_row_for_each_object or any(map(_NESTED.search, tags)):
+            raise Fault(sheet.file, "", message)
+        return
+    rows = [row.cells[sheet.image + 1 :] for row in sheet.rows]
+    numbers = [found for cells in rows if (found := list(filter(_NUMBER.fullmatch, cells)))]
+    counts = set(map(len, numbers))
+    # Tags may be numbers too, but then images seldom all have equally many.
+    if counts and min(counts) > 1 and (len(counts) == 1 or min(counts) >= 4):
+        if all(_tick(cell) is not None for found in numbers for cell in found):
+            message = "has columns of 1 and 0, but no header. Add a first row that names each column's class."
+        else:
+            message += " If the numbers are tags, add the header `image,tags`."
+        raise Fault(sheet.file, "", message)
+    if any(_NESTED.search(cell) for cells in rows for cell in cells):
+        raise Fault(sheet.file, "", message)
+
+
+def _tags(sheet: Sheet, dataset: DatasetBuilder) -> tuple[list[str], list[list[str]]]:
     """The classes that the header names, and each row's tags."""
     for row in sheet.rows:
         if any(_SWALLOWED.search(cell) for cell in row.cells):
             raise Fault(
                 sheet.file, f"line {row.line}", "a cell runs on through other rows. Close its quotes."
             )
-    if sheet.columns(_BOX):
-        raise Fault(
-            sheet.file, "", "holds boxes, but a CSV file is read for tags only. Export COCO, VOC or YOLO."
-        )
+    _refuse_shapes(sheet)
     if not sheet.header.cells:
         return [], _listed_tags(sheet, [sheet.image + 1])
     known = {sheet.image, *sheet.columns(_SPLIT), *sheet.columns(re.compile("id|index|unnamed"))}
@@ -222,8 +176,8 @@ def _tags(sheet: _Sheet, dataset: DatasetBuilder) -> tuple[list[str], list[list[
     return [], _listed_tags(sheet, others)
 
 
-def _row_split(sheet: _Sheet, row: _Row, column: int) -> str:
-    if (split := split_folder(row[column])) is None:
+def _row_split(sheet: Sheet, row: Row, column: int) -> str:
+    if (split := layout.split_folder(row[column])) is None:
         raise Fault(sheet.file, f"line {row.line}", f"'{row[column]}' is no split. Write train, val or test.")
     return split
 
@@ -232,10 +186,12 @@ def _find(path: Path, files: Files) -> list[Path]:
     if path.is_file():
         return [path] if path.suffix.lower() in _SUFFIXES else []
     named = (
-        file for folder in layout.annotation_folders(path, files) for file in files.files(folder, *_SUFFIXES)
+        file
+        for folder in layout.annotation_folders(path, files)
+        for file in files.documents(folder, *_SUFFIXES)
     )
     named = (file for file in named if "submission" not in file.name.lower())
-    return [file for file in named if _sheet(file, files.glance(file).decode(errors="replace"))]
+    return [file for file in named if parse_sheet(file, files.glance(file).decode(errors="replace"))]
 
 
 class TagsReader:
@@ -253,9 +209,10 @@ class TagsReader:
         tagged = defaultdict(list)
         for split, found in layout.by_split(_find(path, dataset.files), dataset.report).items():
             with dataset.split(split).report.catching():
+                refuse_unread_file(found[0], dataset.files)
                 if len(found) > 1:
                     raise Fault(found[0], "", f"{found[1].name} also lists images. Name the file to read.")
-                if (sheet := _sheet(found[0], dataset.files.text(found[0]))) is None:
+                if (sheet := parse_sheet(found[0], dataset.files.text(found[0]))) is None:
                     raise Fault(found[0], "", "needs a column `image` of file names, and a column `tags`.")
                 headed, tags = _tags(sheet, dataset)
                 counts.update(chain(headed, *tags))
@@ -269,7 +226,7 @@ class TagsReader:
             table = dataset.split(split)
             positions = {name: table.category(name, id) for id, name in enumerate(names)}
             with table.report.catching():
-                paths = layout.locate_images([name for name, _, _ in rows], file, split, dataset)
+                paths = locate_images([name for name, _, _ in rows], file, split, dataset)
                 entries = [
                     Entry(f"'{name}' on line {line}", path, file, listed=False)
                     for (name, line, _), path in zip(rows, paths, strict=True)

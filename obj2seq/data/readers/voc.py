@@ -13,8 +13,12 @@ from defusedxml.ElementTree import DefusedXMLParser
 
 from obj2seq.data.readers import layout, shapes
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, class_name
-from obj2seq.data.readers.files import Files, fold, natural, parts_of, split_folder, stem
+from obj2seq.data.readers.files import Files, fold, natural, parts_of, stem
+from obj2seq.data.readers.image_search import same_content, tie
+from obj2seq.data.readers.layout import split_folder
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.unread_formats import refuse_unread_file
+from obj2seq.engine.marks import is_our_drawing
 from obj2seq.tasks.reader import Dataset
 
 MAX_XML_BYTES = 32 * 2**20
@@ -71,26 +75,43 @@ class _Object:
     number: int
     name: str
     box: shapes.Box | None
+    corners: shapes.Box | None  # as they are written
     difficult: bool
     fields: dict[str, Any]
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether a minimum is above its maximum, as when a box was dragged from its far corner."""
+        if self.corners is None:
+            return False
+        x0, y0, x1, y1 = self.corners
+        return (x0 > x1 or y0 > y1) and x0 != x1 and y0 != y1
+
+    def could_hold_sizes(self, width: float, height: float) -> bool:
+        """Whether the box would lie in its image if its maxima were its width and height."""
+        x, y, across, down = self.corners or (0, 0, 0, 0)
+        return min(across, down) >= 0 and x + across <= width + 1 and y + down <= height + 1
 
 
 def _object(element: Element, number: int, counts_from_one: bool) -> _Object:
     fields = {child.tag: _value((child.text or "").strip()) for child in element if len(child) == 0}
-    for attribute in element.iterfind("attributes/attribute"):
-        fields[_text(attribute, "name")] = _value(_text(attribute, "value"))
+    listed = element.iterfind("attributes/attribute")
+    attributes = {_text(attribute, "name"): _value(_text(attribute, "value")) for attribute in listed}
+    fields |= attributes
     if (polygon := element.find("polygon")) is not None:
         tags = [f"{axis}{point + 1}" for point in range(len(polygon) // 2) for axis in "xy"]
         fields["segmentation"] = _numbers(polygon, tags)
-    box = None
+    box = corners = None
     if (bounds := element.find("bndbox")) is not None:
-        x0, y0, x1, y1 = _numbers(bounds, ["xmin", "ymin", "xmax", "ymax"])
-        box = x0 - counts_from_one, y0 - counts_from_one, x1, y1
+        x0, y0, x1, y1 = corners = _numbers(bounds, ["xmin", "ymin", "xmax", "ymax"])
+        box = min(x0, x1) - counts_from_one, min(y0, y1) - counts_from_one, max(x0, x1), max(y0, y1)
+        if (degrees := shapes.cvat_rotation(attributes)) and not fields.get("segmentation"):
+            fields["segmentation"], box = shapes.turned(box, degrees), None
     if fields.pop("name", None) is None or (box is None and not fields.get("segmentation")):
         raise ValueError("an object needs a <name> and a <bndbox>")
     given = fields.pop("difficult", None)
     difficult = given != "Unspecified" and shapes.flag(given, "<difficult>")  # Some tools fill every tag so.
-    return _Object(number, class_name(_text(element, "name")), box, difficult, fields)
+    return _Object(number, class_name(_text(element, "name")), box, corners, difficult, fields)
 
 
 def _size(root: Element) -> tuple[float, float] | None:
@@ -110,11 +131,15 @@ def _top(path: Path) -> Path | None:
     return next((above.parent for above in path.parents[:2] if above.name.lower() == "imagesets"), None)
 
 
-def _annotations(top: Path, files: Files) -> list[Path]:
+def _annotation_folders(top: Path, files: Files) -> list[Path]:
     folders: dict[Path, None] = {}
     for folder in [*layout.annotation_folders(top, files), *filter(None, [files.folder(top, "images")])]:
         folders |= dict.fromkeys([folder] if folder == top else files.tree(folder))
-    return [file for folder in folders for file in files.files(folder, ".xml")]
+    return list(folders)
+
+
+def _annotations(top: Path, files: Files) -> list[Path]:
+    return [file for folder in _annotation_folders(top, files) for file in files.files(folder, ".xml")]
 
 
 class _Reading:
@@ -169,23 +194,41 @@ class _Reading:
                 if found := self.files.folder(self.top, *filter(None, choice)):
                     yield found
 
+    def _image(self, file: Path, names: list[str], folders: list[Path]) -> str | None:
+        """The image under the first of `names` that any of the folders has."""
+        for name in names:
+            paths = (self.files.file(folder, name, image=True) for folder in folders)
+            found = list(dict.fromkeys(filter(None, paths)))
+            if len(found) > 1:
+                found = [path for path in found if not is_our_drawing(path)]
+            for other in found[1:]:
+                if not same_content(found[0], other):
+                    raise tie(file, found[0], other)
+            if found:
+                return found[0]
+        return None
+
     def _read_file(self, file: Path, split: str, folders: list[Path]) -> tuple[Entry, list[_Object]]:
         root, table = _parse(file, self.files), self.dataset.split(split)
         if root.tag != "annotation":
+            refuse_unread_file(file, self.files)
             raise Fault(file, "", f"starts with <{root.tag}>, not with VOC's <annotation>. Move it away.")
         # Renaming both files leaves <filename> stale, so the XML file's own name counts first.
         written = (parts_of(_text(root, "filename")) or [file.stem])[-1]
         names = [written, file.stem] if fold(stem(written)) == fold(file.stem) else [file.stem, written]
-        paths = (self.files.file(folder, name, image=True) for name in names for folder in folders)
-        entry = Entry(names[0], next(filter(None, paths), None), file, file.stem, _size(root))
+        entry = Entry(names[0], self._image(file, names, folders), file, file.stem, _size(root))
         # The challenge's own files count pixels from 1; labelling tools write plain coordinates.
         counts_from_one = re.match(r"The VOC20\d\d Database", _text(root, "source/database")) is not None
-        objects = []
+        objects, errors = [], {}
         for number, element in enumerate(root.iterfind("object"), 1):
             try:
                 objects.append(_object(element, number, counts_from_one))
             except ValueError as error:
-                table.malformed(Origin(str(file), "object"), number, error)
+                errors[number] = str(error)
+        if errors or root.find("object/robndbox") is not None:
+            refuse_unread_file(file, self.files)
+        for number, message in errors.items():
+            table.malformed(Origin(str(file), "object"), number, message)
         return entry, objects
 
     def _add(self, split: str, read: list[tuple[Entry, list[_Object]]], names: list[str]) -> None:
@@ -206,10 +249,33 @@ class _Reading:
                 message = f"{image.file} describes the image {entry.name} too. Remove one of the two."
                 table.report.add("image described twice", entry.file, "", message, fatal=True)
 
+    def _report_reversed(self, read: list[tuple[Entry, list[_Object]]]) -> None:
+        """Name the boxes with exchanged corners. They may also mean that the files hold sizes."""
+        placed = [(entry, one) for entry, objects in read if entry.size for one in objects]
+        is_unclear = all(entry.size and one.could_hold_sizes(*entry.size) for entry, one in placed)
+        message = "its corners are exchanged: a minimum is above its maximum. "
+        if is_unclear:
+            message += "Or <xmax> and <ymax> hold the width and height. Write the two corners, in order."
+        else:
+            message += "They are put in order."
+        for entry, one in placed:
+            if one.is_reversed:
+                place = f"object {one.number}"
+                self.dataset.report.add("exchanged corners", entry.file, place, message, fatal=is_unclear)
+
+    def _report_unlabelled(self, used: set[str | None]) -> None:
+        stems = {fold(file.stem) for file in self.found}
+        message = "has no XML file, so it is left out. Give it one without objects if it is background."
+        for folder in sorted({Path(path).parent for path in used if path}):
+            for image in self.files.images(folder):
+                if image not in used and fold(Path(image).stem) not in stems and not is_our_drawing(image):
+                    self.dataset.report.add("image without annotations", image, "", message)
+
     def read(self) -> Dataset:
-        folders = {
-            parent: list(self._image_folders(parent)) for parent in {file.parent for file in self.found}
-        }
+        parents = sorted({file.parent for file in self.found})
+        folders = {parent: list(dict.fromkeys(self._image_folders(parent))) for parent in parents}
+        for folder in _annotation_folders(self.top, self.files):
+            self.dataset.report_unreachable(folder, self.dataset.report)
         read = defaultdict(list)
         for split, listed in self._splits().items():
             for file in listed:
@@ -218,15 +284,9 @@ class _Reading:
         names = {one.name for split in read.values() for _, objects in split for one in objects}
         for split, described in read.items():
             self._add(split, described, sorted(names, key=natural))
-        used = {entry.path for split in read.values() for entry, _ in split}
-        stems = {fold(file.stem) for file in self.found}
-        for folder in sorted({Path(path).parent for path in used if path}):
-            for image in self.files.images(folder):
-                if image not in used and fold(Path(image).stem) not in stems:
-                    message = (
-                        "has no XML file, so it is left out. Give it one without objects if it is background."
-                    )
-                    self.dataset.report.add("image without annotations", image, "", message)
+        everything = [described for split in read.values() for described in split]
+        self._report_reversed(everything)
+        self._report_unlabelled({entry.path for entry, _ in everything})
         return self.dataset.build()
 
 

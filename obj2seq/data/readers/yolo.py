@@ -1,108 +1,106 @@
 """YOLO: a text file for each image, with a line for each box, pose, polygon or oriented box."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from obj2seq.data.readers import shapes
-from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, TableBuilder
-from obj2seq.data.readers.files import Files, fold, stem
+from obj2seq.data.readers import shapes, yolo_lines
+from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, TableBuilder, class_name
+from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import FOUR_POINTS, Fault
-from obj2seq.data.readers.yolo_layout import (
-    MAX_CLASSES,
-    Description,
-    Layout,
-    is_yolo,
-    label_folders,
-    read_layout,
-)
+from obj2seq.data.readers.unread_formats import refuse_unread_file
+from obj2seq.data.readers.yolo_labels import LabelFiles
+from obj2seq.data.readers.yolo_layout import MAX_CLASSES, is_yolo, read_layout
 from obj2seq.tasks.reader import Dataset
 
-_FAR = 3
-"""Coordinates are shares of the image, so one past this is in pixels."""
-
-
-def _class_names(layout: Layout) -> dict[int, str] | None:
-    given, count = layout.description.names, layout.description.nc
-    if not given:
-        return {id: str(id) for id in range(count)} if count else None
-    if count is not None and count != len(given):
-        raise Fault(layout.file, "nc", f"is {count}, but `names` has {len(given)}. Make them agree.")
-    return dict(sorted(given.items()))
-
-
-def _extra(description: Description, id: int, name: str) -> dict[str, Any]:
-    """A class's skeleton under COCO's names."""
-    names = description.kpt_names
-    if isinstance(names, dict):
-        names = names.get(id) or names.get(name)
-    extra = {"keypoints": names, "flip_idx": description.flip_idx, "sigmas": description.kpt_oks_sigmas}
-    return {key: value for key, value in extra.items() if value and description.kpt_shape}
-
-
-def _scaled(values: list[float], size: tuple[float, float], step: int = 2) -> list[float]:
-    """Points of `step` numbers each, in pixels."""
-    factors = (*size, 1)[:step]
-    return [value * factors[at % step] for at, value in enumerate(values)]
-
-
-def _shape(
-    values: list[float], size: tuple[float, float], skeleton: tuple[int, int] | None
-) -> tuple[shapes.Box | None, dict[str, Any]]:
-    """The box and the fields that the numbers after a line's class stand for."""
-    fields: dict[str, Any] = {}
-    if skeleton and len(values) != 4:
-        points, step = skeleton
-        if step not in (2, 3) or len(values) != 4 + points * step:
-            raise ValueError(f"has {len(values)} numbers after its class, which does not fit `kpt_shape`")
-        fields["keypoints"] = shapes.keypoints(_scaled(values[4:], size, step), points)
-    elif len(values) > 5:
-        visibilities = set(values[6::3]) if len(values) % 3 == 1 else set()
-        if len(values) % 2 or (2 in visibilities and visibilities <= {0, 1, 2}):
-            raise ValueError("is neither a box nor a polygon; if it is a pose, give `kpt_shape` in data.yaml")
-        if max(values) > _FAR:
-            raise ValueError("is in pixels, but should be in shares of the image's width and height")
-        return None, {"segmentation": [_scaled(values, size)]}
-    elif len(values) < 4:
-        raise ValueError("needs a class and four numbers: the box's centre, width and height")
-    elif len(values) == 5:
-        fields["track_id" if values[4].is_integer() else "score"] = values[4]
-    x, y, width, height = values[:4]
-    if max(width, height) > _FAR:
-        raise ValueError("is in pixels, but should be in shares of the image's width and height")
-    return _scaled([x - width / 2, y - height / 2, x + width / 2, y + height / 2], size), fields
+_SAMPLE = 500
+"""How many polygons are kept, to tell whether they are poses."""
 
 
 class _Reading:
     def __init__(self, path: Path) -> None:
         self.dataset = DatasetBuilder()
-        self.files = self.dataset.files
+        self.files, self.report = self.dataset.files, self.dataset.report
         self.layout = read_layout(path, self.dataset)
-        self.names = _class_names(self.layout)
-        self.four_points: tuple[str, int] | None = None  # the first such line
-        self.label_folders: dict[str, list[Path]] = {}
+        self.description = self.layout.description
+        self.labels = LabelFiles(self.layout, self.dataset)
+        self.polygons: list[list[float]] = []
+        # For each doubt about what lines mean, the file and the place of the first such line.
+        self.first: dict[str, tuple[str, str]] = {}
 
-    def _label_file(self, image: str) -> str | None:
-        folder, _, name = image.rpartition("/")
-        if folder not in self.label_folders:
-            self.label_folders[folder] = label_folders(Path(folder), self.files)
-        found = (self.files.file(place, f"{stem(name)}.txt") for place in self.label_folders[folder])
-        return next(filter(None, found), None)
-
-    def _class_ids(self, labels: list[str]) -> dict[int, str]:
+    def _numbered_classes(self) -> dict[int, str]:
         """Where nothing names the classes, their numbers do."""
         ids = set()
-        for file in labels:
+        for file in filter(None, self.labels.of_image.values()):
             with suppress(Fault):  # Reading the file itself reports it.
                 words = (line.split()[0].partition(".")[0] for _, line in self.files.lines(file))
                 ids |= {int(w) for w in words if w.isdecimal() and len(w) < len(str(MAX_CLASSES))}
         message = "nothing names the classes, so their numbers do. Add a data.yaml or a classes.txt."
-        self.dataset.report.add("unnamed classes", self.layout.file, "", message)
+        self.report.add("unnamed classes", self.layout.file, "", message)
         return {id: str(id) for id in range(max(ids, default=0) + 1)}
+
+    def _class_names(self) -> dict[int, str]:
+        given, count = self.description.names, self.description.nc
+        if not given:
+            return {id: str(id) for id in range(count)} if count else self._numbered_classes()
+        if count is not None and count != len(given):
+            raise Fault(self.layout.file, "nc", f"is {count}, but `names` has {len(given)}. Make them agree.")
+        names = {id: class_name(given[id]) for id in sorted(given)}
+        first_ids: dict[str, int] = {}
+        for id, name in names.items():
+            if not name:
+                raise Fault(self.layout.file, f"class {id}", "has no name. Give it one.")
+            if first_ids.setdefault(name, id) != id:
+                message = f"class {first_ids[name]} is also named '{name}'; they are read as one class."
+                self.report.add("repeated class name", self.layout.file, f"class {id}", message)
+        return names
+
+    def _keypoint_names(self, id: int, name: str, count: int) -> list[str] | None:
+        names = self.description.kpt_names
+        if isinstance(names, dict):
+            names = names.get(id) or names.get(str(id)) or names.get(name)
+        if isinstance(names, str):
+            names = re.split(r"\s*,\s*" if "," in names else r"\s+", names.strip())
+            if len(names) == 1 < count:
+                message = (
+                    f"'{names[0]}' is one name for {count} points, so they are numbered. List their names."
+                )
+                self.report.add("unnamed keypoints", self.layout.file, "kpt_names", message)
+                return None
+        if names and len(names) != count:
+            message = (
+                f"has {len(names)} names for '{name}', but `kpt_shape` has {count} points. Make them agree."
+            )
+            raise Fault(self.layout.file, "kpt_names", message)
+        return names
+
+    def _skeleton(self, id: int, name: str) -> dict[str, Any]:
+        """What the description says about a class's keypoints, under COCO's names."""
+        if not self.description.kpt_shape:
+            return {}
+        extra = {
+            "keypoints": self._keypoint_names(id, name, self.description.kpt_shape[0]),
+            "flip_idx": self.description.flip_idx,
+            "sigmas": self.description.kpt_oks_sigmas,
+        }
+        return {key: value for key, value in extra.items() if value}
+
+    def _check_channels(self) -> None:
+        channels = self.description.channels
+        if channels == 1:
+            message = "is 1, but images are read as they are: a colour image keeps its three channels."
+            self.report.add("channels", self.layout.file, "channels", message)
+        elif channels != 3:
+            message = (
+                f"is {channels}, but Obj2Seq's models see three channels, so the others would be lost. "
+                "Save the three that matter as RGB images, and remove this line."
+            )
+            self.report.add("channels", self.layout.file, "channels", message, fatal=True)
 
     def _read_labels(self, file: str, image: Entry, table: TableBuilder, positions: dict[float, int]) -> None:
         assert image.size is not None
-        origin = Origin(file, "line")
+        origin, is_format_checked = Origin(file, "line"), False
         for number, line in self.files.lines(file):
             try:
                 id, *values = shapes.parse(line.partition("#")[0].split(), "the line")
@@ -110,70 +108,76 @@ class _Reading:
                     raise ValueError(
                         f"the class {id:g} is not among the {len(positions)} of {self.layout.file.name}"
                     )
-                box, fields = _shape(values, image.size, self.layout.description.kpt_shape)
+                box, fields = yolo_lines.read_shape(values, image.size, self.description.kpt_shape)
                 table.add(image, positions[id], box, origin, number, fields)
             except ValueError as error:
+                if not is_format_checked:
+                    refuse_unread_file(Path(file), self.files)
+                    is_format_checked = True
                 table.malformed(origin, number, error)
                 continue
-            if box is None and len(values) == 8:
-                self.four_points = self.four_points or (file, number)
+            if box is None:
+                self.first.setdefault("polygon", (file, f"line {number}"))
+                if len(values) == 8:
+                    self.first.setdefault("four points", (file, f"line {number}"))
+                if len(self.polygons) < _SAMPLE:
+                    self.polygons.append(values)
+            elif yolo_lines.UNKNOWN_NUMBER in fields and "fifth number" not in self.first:
+                self.first["fifth number"] = file, f"line {number}"
+                message = (
+                    f"the fifth number, {values[4]:g}, is no score and no track's id, and the box is read "
+                    "without it. If it is an angle, write each box as its four turned corners."
+                )
+                self.report.add("fifth number", *self.first["fifth number"], message)
 
-    def _read_split(self, split: str, labels: dict[str, str | None], names: dict[int, str]) -> None:
-        table, entries = self.dataset.split(split), self.layout.splits[split]
-        description = self.layout.description
-        positions: dict[float, int] = {
-            id: table.category(name, id, _extra(description, id, name)) for id, name in names.items()
-        }
+    def _read_split(self, split: str, classes: list[tuple[str, int, dict[str, Any]]]) -> None:
+        table = self.dataset.split(split)
+        positions: dict[float, int] = {id: table.category(name, id, extra) for name, id, extra in classes}
+        entries = self.layout.splits[split]
         paths = [entry.path for entry in entries if entry.path]
-        if paths and not any(map(labels.get, paths)):
-            message = "no image has a label file. That of images/a.jpg is labels/a.txt, or lies beside it."
-            fatal = split != "test"
-            table.report.add("missing labels", Path(paths[0]).parent, "", message, fatal)
+        if paths and not any(map(self.labels.of_image.get, paths)):
+            self.labels.report_none(split, paths[0])
             return
+        entries = self.labels.without_masks(entries, split)
         owners: dict[str, str] = {}
-        for entry, image in zip(entries, table.add_images(entries), strict=True):
+        unlabelled = []
+        for entry, image in zip(entries, table.add_images(entries, named=False), strict=True):
             if image is not entry or entry.path is None:
                 continue
-            file = labels[entry.path]
+            file = self.labels.of_image[entry.path]
             if file is None:
-                table.report.add(
-                    "image without labels", entry.path, "", "has no label file: read as background."
-                )
+                unlabelled.append(entry.path)
             elif owners.setdefault(file, entry.name) != entry.name:
                 message = f"could belong to {owners[file]} or to {entry.name}. Rename or remove one image."
                 table.report.add("labels of two images", file, "", message, fatal=True)
             else:
                 with table.report.catching():
                     self._read_labels(file, entry, table, positions)
+        self.labels.report_unlabelled(split, unlabelled)
 
-    def _report_orphans(self, labels: dict[str, str | None]) -> None:
-        """Name the label files whose image is gone."""
-        used = {file.rpartition("/")[0] for file in labels.values() if file}
-        stems: dict[Path, set[str]] = {}
-        for images, places in self.label_folders.items():
-            present = {fold(stem(image.rpartition("/")[2])) for image in self.files.images(Path(images))}
-            for place in places:
-                stems.setdefault(place, set()).update(present)
-        for folder in map(Path, sorted(used)):
-            for file in self.files.files(folder, ".txt"):
-                if fold(file.stem) not in stems[folder] and self.files.glance(file).lstrip()[:1].isdigit():
-                    self.dataset.report.add(
-                        "labels without an image", file, "", "has no image, and is not read."
-                    )
-
-    def read(self) -> Dataset:
-        entries = (entry for split in self.layout.splits.values() for entry in split)
-        labels = {entry.path: self._label_file(entry.path) for entry in entries if entry.path}
-        names = self.names or self._class_ids(list(filter(None, labels.values())))
-        for split in self.layout.splits:
-            self._read_split(split, labels, names)
-        self._report_orphans(labels)
-        if self.four_points:
+    def _report_polygons(self) -> None:
+        """Say what else the lines that were read as polygons may be."""
+        is_declared = self.description.task in ("segment", "obb")
+        if not is_declared and (shape := yolo_lines.pose_shape(self.polygons)):
+            message = (
+                "the lines look like poses, a box and then points inside it, and not like polygons. "
+                f"If they are poses, give `kpt_shape: {list(shape)}` in data.yaml; if not, `task: segment`."
+            )
+            self.report.add("pose without kpt_shape", *self.first["polygon"], message, fatal=True)
+        elif "four points" in self.first:
             message = (
                 "four points may be a polygon or an oriented box. Choose with `--tasks masks` or "
                 "`--tasks oriented`; otherwise only the upright box around them is used."
             )
-            self.dataset.report.add(FOUR_POINTS, self.four_points[0], f"line {self.four_points[1]}", message)
+            self.report.add(FOUR_POINTS, *self.first["four points"], message)
+
+    def read(self) -> Dataset:
+        self._check_channels()
+        classes = [(name, id, self._skeleton(id, name)) for id, name in self._class_names().items()]
+        for split in self.layout.splits:
+            self._read_split(split, classes)
+        self.labels.report_orphans()
+        self._report_polygons()
         return self.dataset.build()
 
 

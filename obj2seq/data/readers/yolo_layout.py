@@ -4,14 +4,17 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 
 from obj2seq.data.images import is_image
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry
-from obj2seq.data.readers.files import Files, fold, parts_of, split_folder, stem
+from obj2seq.data.readers.files import Files, fold, parts_of, stem
+from obj2seq.data.readers.image_search import locate_listed
+from obj2seq.data.readers.layout import split_folder
+from obj2seq.data.readers.own_outputs import is_own_file
 from obj2seq.data.readers.report import Fault
 from obj2seq.tasks.settings import read_yaml, validate
 
@@ -33,8 +36,10 @@ class Description(BaseModel):
     path: str | None = None
     names: dict[NonNegativeInt, str] | None = None
     nc: int | None = Field(default=None, ge=0, le=MAX_CLASSES)
-    kpt_shape: tuple[PositiveInt, PositiveInt] | None = None
-    kpt_names: dict[int | str, list[str]] | list[str] | None = None
+    task: str | None = None
+    channels: PositiveInt = 3
+    kpt_shape: tuple[PositiveInt, Annotated[int, Field(ge=2, le=3)]] | None = None
+    kpt_names: dict[int | str, list[str] | str | None] | list[str] | str | None = None
     flip_idx: list[int] | None = None
     kpt_oks_sigmas: list[float] | None = None
 
@@ -45,7 +50,7 @@ class Description(BaseModel):
 
 
 @dataclass
-class Layout:
+class YoloLayout:
     """A data set's description, the file that gave it, and the images of each split."""
 
     file: Path
@@ -59,10 +64,10 @@ def _is_description(file: Path, files: Files) -> bool:
 
 
 def _descriptions(folder: Path, files: Files) -> list[Path]:
-    return [file for file in files.files(folder, *_YAML) if _is_description(file, files)]
+    return [file for file in files.documents(folder, *_YAML) if _is_description(file, files)]
 
 
-def _folders(top: Path, files: Files) -> list[Path]:
+def data_folders(top: Path, files: Files) -> list[Path]:
     """`top`, and all below its folders for images, labels or a split."""
     inner = [
         folder
@@ -88,29 +93,17 @@ def is_yolo(path: Path, files: Files) -> bool:
     top = _top(path)
     if _descriptions(top, files):
         return True
-    texts = (file for folder in _folders(top, files) for file in files.files(folder, ".txt")[:_SAMPLE])
+    texts = (file for folder in data_folders(top, files) for file in files.files(folder, ".txt")[:_SAMPLE])
     return any(_LABEL_LINE.search(files.glance(file)) for file in texts)
-
-
-def label_folders(images: Path, files: Files) -> list[Path]:
-    """Where the label files of a folder of images may be."""
-    steps = images.parts
-    named = [at for at, step in enumerate(steps) if step.lower() in layout.IMAGE_FOLDERS]
-    places = [
-        files.folder(Path(*steps[:at]), labels, *steps[at + 1 :])
-        for at in named[-1:]
-        for labels in ("labels", "annotations")
-    ]
-    return [*filter(None, [*places, files.folder(images, "labels")]), images]
 
 
 def _entries(paths: list[str], file: Path) -> list[Entry]:
     return [Entry(name := path.rpartition("/")[2], path, file, stem(name)) for path in paths]
 
 
-def _listed(listing: Path, top: Path, files: Files) -> list[Entry]:
+def _listed(listing: Path, split: str, top: Path, files: Files) -> list[Entry]:
     names = [line for _, line in files.lines(listing)]
-    paths = files.locate(names, [listing.parent, top, *files.folders(top)])
+    paths = locate_listed(names, listing, split, top, files)
     return [
         Entry(name, path, listing, stem((parts_of(name) or [name])[-1]))
         for name, path in zip(names, paths, strict=True)
@@ -134,10 +127,13 @@ def _resolve(written: str, base: str | None, top: Path, files: Files) -> Path | 
     return None
 
 
-def _images_at(place: Path, file: Path, files: Files) -> list[Entry]:
+def _images_at(place: Path, split: str, file: Path, dataset: DatasetBuilder) -> list[Entry]:
     if place.is_dir():
-        return _entries([image for folder in files.tree(place) for image in files.images(folder)], file)
-    return _entries([str(place)], file) if is_image(place.name) else _listed(place, file.parent, files)
+        folders = dataset.files.tree(place)
+        return _entries([image for folder in folders for image in dataset.images_in(folder, split)], file)
+    if is_image(place.name):
+        return _entries([str(place)], file)
+    return _listed(place, split, file.parent, dataset.files)
 
 
 def _described(
@@ -149,7 +145,7 @@ def _described(
             continue
         for written in map(str, value if isinstance(value, list) else [value]):
             place = _resolve(written.strip(), base, file.parent, dataset.files)
-            entries = _images_at(place, file, dataset.files) if place else []
+            entries = _images_at(place, split, file, dataset) if place else []
             splits[split] += entries
             if not entries:
                 # Exports name a validation and a test folder whether or not they have one.
@@ -166,12 +162,12 @@ def _yaml(file: Path, files: Files) -> tuple[dict[Any, Any], Description]:
     return content, validate(Description, content, str(file))
 
 
-def _class_list(path: Path, top: Path, files: Files) -> Layout:
+def _class_list(path: Path, top: Path, files: Files) -> YoloLayout:
     """The classes of a data set without a description of its own, which may be one split of a larger one."""
     above = layout.root_of(top)
     for file in [path] if path.suffix.lower() in _YAML else _descriptions(above, files)[:1]:
-        return Layout(file, _yaml(file, files)[1])
-    named = [file for folder in [*_folders(top, files), above] for file in files.files(folder, *_NAMES)]
+        return YoloLayout(file, _yaml(file, files)[1])
+    named = [file for folder in [*data_folders(top, files), above] for file in files.files(folder, *_NAMES)]
     lists = {tuple(map(str.strip, files.text(file).strip().splitlines())): file for file in reversed(named)}
     if len(lists) > 1:
         first, second, *_ = lists.values()
@@ -180,24 +176,29 @@ def _class_list(path: Path, top: Path, files: Files) -> Layout:
         if "" in names:
             message = "is blank, so the numbers of the classes below it are unclear. Remove it, or name it."
             raise Fault(file, f"line {names.index('') + 1}", message)
-        return Layout(file, Description(names=dict(enumerate(names))))
-    return Layout(top, Description())
+        return YoloLayout(file, Description(names=dict(enumerate(names))))
+    return YoloLayout(top, Description())
 
 
-def _undescribed(path: Path, top: Path, files: Files) -> dict[str, list[Entry]]:
-    lists = {split: file for file in files.files(top, ".txt") if (split := split_folder(file.stem))}
+def _undescribed(path: Path, top: Path, dataset: DatasetBuilder) -> dict[str, list[Entry]]:
+    files = dataset.files
+    named = (file for file in files.files(top, ".txt") if split_folder(file.stem) and not is_own_file(file))
+    lists = {split: file for file in named if (split := split_folder(file.stem))}
     if path in lists.values():
         lists = {split: file for split, file in lists.items() if file == path}
     if lists:
-        return {split: _listed(file, top, files) for split, file in lists.items()}
+        return {split: _listed(file, split, top, files) for split, file in lists.items()}
+    folders = {folder: layout.split_of(folder, top) for folder in data_folders(top, files)}
+    if not any(split and files.images(folder) for folder, split in folders.items()):
+        folders = {folder: "train" for folder, split in folders.items() if not split}
     splits: dict[str, list[Entry]] = defaultdict(list)
-    for folder in _folders(top, files):
-        splits[layout.split_of(folder, top) or ""] += _entries(files.images(folder), top)
-    unnamed = splits.pop("", [])
-    return {split: entries for split, entries in splits.items() if entries} or {"train": unnamed}
+    for folder, split in folders.items():
+        if split:
+            splits[split] += _entries(dataset.images_in(folder, split), top)
+    return {split: entries for split, entries in splits.items() if entries}
 
 
-def read_layout(path: Path, dataset: DatasetBuilder) -> Layout:
+def read_layout(path: Path, dataset: DatasetBuilder) -> YoloLayout:
     files, top = dataset.files, _top(path)
     found = [path] if path.suffix.lower() in _YAML and path.is_file() else _descriptions(top, files)
     if len(found) > 1:
@@ -208,7 +209,7 @@ def read_layout(path: Path, dataset: DatasetBuilder) -> Layout:
     is_list = path.is_file() and fold(path.suffix) == ".txt" and split_folder(path.stem)
     if found and not is_list and _is_description(found[0], files):
         content, description = _yaml(found[0], files)
-        return Layout(found[0], description, _described(found[0], content, description.path, dataset))
+        return YoloLayout(found[0], description, _described(found[0], content, description.path, dataset))
     result = _class_list(path, top, files)
-    result.splits = _undescribed(path, top, files)
+    result.splits = _undescribed(path, top, dataset)
     return result

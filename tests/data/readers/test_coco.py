@@ -308,7 +308,9 @@ def test_a_box_comes_from_the_object_s_shape_where_it_has_none_or_is_turned(fold
 
 
 def test_crowds_attributes_and_other_keys_are_kept(folder, registry):
-    table = clean(with_first(folder, iscrowd=1, age=3, attributes={"Lane_id": "2"}), registry)
+    file = with_first(folder, iscrowd=1, age=3, attributes={"Lane_id": "2"})
+    assert "class cat: in train, all its objects are regions to ignore" in str(problem(file, registry))
+    table = open_dataset(file, registry).splits["train"]
     assert table.crowd.tolist() == [True, False, False]
     assert {key: (c[0], c[1]) for key, c in table.columns.items()} == {
         "age": (3, None),
@@ -325,7 +327,8 @@ def test_crowds_attributes_and_other_keys_are_kept(folder, registry):
         ({"iscrowd": "maybe"}, "should be 0 or 1"),
         ({"keypoints": [1, 2, 2, 4], "names": ["a", "b", "c"]}, "3 points need 9 or 6"),
         ({"segmentation": [[1, 2, 3, 4, 5, 6, 7]]}, "no pairs"),
-        ({"segmentation": {"size": [32, 64], "counts": [5]}}, "do not add up"),
+        ({"segmentation": {"size": [32, 64], "counts": [5]}}, "add up to 5"),
+        ({"segmentation": {"size": [0, 0], "counts": "11"}}, "that of no image"),
         ({"attributes": {str(key): 1 for key in range(300)}}, "limit of 256"),
     ],
 )

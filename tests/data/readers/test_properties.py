@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
 from obj2seq.tasks.errors import UserError
-from tests.data.written import NAMES, SIZE, WRITERS, coco, images, listing, write, write_coco
+from tests.data.written import NAMES, SIZE, WRITERS, coco, images, listing, write, write_coco, write_voc
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
-edges = st.integers(-20, 90)
+edges = st.integers(-16, 80)  # A YOLO box of more than three image heights is taken to be in pixels.
 boxes = st.tuples(st.sampled_from(NAMES), edges, edges, edges, edges)
 data_sets = st.dictionaries(
     st.sampled_from(["a.jpg", "b c.jpg", "é.jpg"]), st.lists(boxes, max_size=5), min_size=1
@@ -25,16 +25,22 @@ values = st.recursive(
 )
 
 
+def in_order(label, x0, y0, x1, y1):
+    return label, min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
+
+
 @WRITERS
 @SEEDED
 @given(objects=data_sets)
 def test_every_format_keeps_exactly_the_visible_part_of_each_box(registry, writer, objects):
+    if writer is write_voc:  # It puts exchanged corners in order.
+        objects = {name: [in_order(*one) for one in found] for name, found in objects.items()}
     expected = {name: [] for name in objects}
     changed = 0
     for name, found in objects.items():
-        for label, *box in found:
+        for position, (label, *box) in enumerate(found):
             x0, y0, x1, y1 = np.clip(box, 0, SIZE * 2).tolist()
-            visible = x1 > x0 and y1 > y0
+            visible = x1 > x0 and y1 > y0 and found[position] not in found[:position]
             expected[name] += [(label, x0, y0, x1, y1)] if visible else []
             changed += not visible or [x0, y0, x1, y1] != box
     with TemporaryDirectory() as folder:

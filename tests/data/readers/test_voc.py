@@ -71,7 +71,7 @@ def test_difficult_objects_are_ignored_as_crowds_and_parts_are_no_objects(tmp_pa
         "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>"
         "<attributes><attribute><name>age</name><value>2.5</value></attribute></attributes>"
     )
-    table = clean(one(tmp_path, xml("a.jpg", CAT, extra=extra)), registry)
+    table = open_dataset(one(tmp_path, xml("a.jpg", CAT, extra=extra)), registry).splits["train"]
     assert (listing(table)["a.jpg"], table.crowd.tolist()) == (CAT, [True])
     assert {key: column[0] for key, column in table.columns.items()} == {"pose": "Left", "age": 2.5}
 

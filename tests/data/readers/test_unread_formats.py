@@ -1,0 +1,134 @@
+"""Labels in a format that we do not read are named, and never taken for something else."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from obj2seq.data.dataset import open_dataset
+from obj2seq.data.splits import training_splits
+from obj2seq.tasks.errors import UserError
+from tests.data.written import OBJECTS, clean, images, listing, write, write_yolo, xml
+
+STUDIO = [{"id": 1, "annotations": [{"result": [{"from_name": "label", "value": {"x": 1}}]}]}]
+FILES = {
+    "labelme": ("day/a.json", {"version": "5", "flags": {}, "shapes": [], "imagePath": "a.jpg"}),
+    "Label Studio": ("project-1.json", STUDIO),
+    "VGG": ("via.json", {"a.jpg12": {"regions": [{"shape_attributes": {"name": "rect"}}]}}),
+    "Create ML": ("_annotations.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}]),
+    "Datumaro": ("annotations/default.json", {"categories": {"label": {}}, "items": [{"annotations": []}]}),
+    "Supervisely": ("ann/a.jpg.json", {"objects": [{"classTitle": "cat"}]}),
+    "CVAT": ("annotations.xml", '<annotations><version>1.1</version><image name="a.jpg"/></annotations>'),
+    "roLabelImg": ("day/a.xml", xml("a.jpg", OBJECTS["a1.jpg"]).replace("bndbox", "robndbox")),
+    "DOTA": ("labelTxt/a.txt", "imagesource:GoogleEarth\ngsd:0.1\n1 2 9 2 9 8 1 8 small-vehicle 0\n"),
+    "KITTI": ("label_2/a.txt", "Car 0.00 0 1.85 3.6 1.5 4.8 2.1 1.6 1.8 3.6 -16.5 2.3 58.4 1.57\n"),
+    "MOT": ("gt/gt.txt", "1,1,912,484,97,109,0,7,1\n2,1,912,484,97,109,0,7,1\n"),
+    "Keras": ("_annotations.txt", "a.jpg 8,6,32,22,0 1,2,3,4,1\n"),
+    "DeepLabCut": ("CollectedData.csv", "scorer,me,me\nbodyparts,nose,nose\ncoords,x,y\nday/a.jpg,1.5,2\n"),
+}
+
+
+@pytest.mark.parametrize("tool", FILES)
+def test_a_format_is_named_though_its_folders_look_like_classes(tmp_path, registry, tool):
+    images(tmp_path, ["day/a.jpg", "night/b.jpg"])
+    file = write(tmp_path / FILES[tool][0], FILES[tool][1])
+    for path in (tmp_path, file):
+        with pytest.raises(UserError, match=f"{file.name}: this is .*{tool}.*does not read"):
+            training_splits(open_dataset(path, registry))
+
+
+@pytest.mark.parametrize("folder", ["labels", "labelTxt"])
+@pytest.mark.parametrize("tool", ["DOTA", "KITTI", "MOT"])
+def test_a_format_is_named_though_a_data_yaml_describes_it(tmp_path, registry, tool, folder):
+    images(tmp_path / "train/images", ["a.jpg"])
+    write(tmp_path / "train" / folder / "a.txt", FILES[tool][1])
+    write(tmp_path / "data.yaml", "train: train/images\nnames: [cat]")
+    (found,) = open_dataset(tmp_path, registry).problems
+    assert found.fatal and tool in found.message
+
+
+def test_a_tool_s_other_files_do_not_get_in_the_way(tmp_path, registry):
+    write(write_yolo(tmp_path) / "notes.json", {"categories": [{"id": 0, "name": "cat"}], "info": {}})
+    write(tmp_path / "annotations.json", STUDIO)
+    write(tmp_path / "gallery.json", {"images": ["a1.jpg"]})
+    assert listing(clean(tmp_path, registry)) == OBJECTS
+
+
+def photo(seed, shape=(16, 24, 3)):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, shape, np.uint8))
+
+
+def mask(seed, mode="L"):
+    image = Image.new(mode, (24, 16))
+    image.paste(Image.new(mode, (8, 8), "white"), (seed, 2))
+    return image
+
+
+def depth(seed):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 9000, (16, 24), np.uint16))
+
+
+def write_pairs(top, first, second, other):
+    for number in range(3):
+        for name, image in ((first, photo(number)), (second, other(number + 3))):
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            image.save(top / name.format(number))
+    return top
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "other"),
+    [
+        ("train/fotos/{}.jpg", "train/instanz/{}.png", mask),
+        ("images/{}.jpg", "masks/{}_mask.png", mask),
+        ("in/{}.jpg", "out/{}.png", lambda seed: mask(seed, "RGB")),
+        ("left/{}.png", "z/{}.png", depth),
+        ("rgb/{}.png", "depth/{}.png", photo),
+        ("JPEGImages/bear/{}.jpg", "Annotations/bear/{}.png", lambda seed: mask(seed, "P")),
+    ],
+    ids=range(6),
+)
+def test_masks_and_depth_maps_are_no_class(tmp_path, registry, first, second, other):
+    with pytest.raises(UserError, match="holds a mask or a depth map for each image"):
+        open_dataset(write_pairs(tmp_path, first, second, other), registry)
+
+
+@pytest.mark.parametrize("other", [photo, lambda seed: photo(seed, (16, 24))], ids=["colour", "grey"])
+def test_classes_may_number_their_images_alike_and_be_called_mask(tmp_path, registry, other):
+    table = clean(write_pairs(tmp_path, "no_mask/{}.png", "mask/{}.png", other), registry)
+    assert (len(table), [category.name for category in table.categories]) == (6, ["mask", "no_mask"])
+
+
+@pytest.mark.parametrize(
+    ("sheet", "words"),
+    [
+        ("a.jpg,8,6,32,22,cat\nb.jpg,,,,,", "holds boxes"),
+        ("a.jpg;cat;0,1;0,2;0,5;0,5", "holds boxes"),
+        ("TRAIN,gs://b/a.jpg,cat,0.1,0.1,,,0.3,0.3,,", "holds boxes"),
+        ("a.jpg,12.5,30\nb.jpg,3,4", "holds boxes"),
+        ("image,label,x1,y1,x2,y2\na.jpg,cat,8,6,32,22", "holds boxes"),
+        ("image,label,left,top,width,height\na.jpg,cat,8,6,32,22", "holds boxes"),
+        ("image,label,links,oben,rechts,unten\na.jpg,cat,8,6,32,22\na.jpg,dog,2,3,4,5", "holds boxes"),
+        ('image,label\na.jpg,"[{""x"": 1, ""y"": 2}]"', "holds boxes"),
+        ("ImageId,ClassId,EncodedPixels\na.jpg,1,29 12 61 12", "holds boxes"),
+        ("a.jpg,0,1,0\nb.jpg,1,1,0", "no header"),
+    ],
+)
+def test_a_csv_s_numbers_do_not_become_tags(tmp_path, registry, sheet, words):
+    images(tmp_path, ["a.jpg", "b.jpg"])
+    (found,) = open_dataset(write(tmp_path / "a.csv", sheet), registry).problems
+    assert found.fatal and words in found.message
+
+
+@pytest.mark.parametrize(
+    ("sheet", "names"),
+    [
+        ("a.jpg,3\nb.jpg,7", ["3", "7"]),
+        ("a.jpg,3,7,12,20\nb.jpg,7", ["3", "7", "12", "20"]),
+        ("image,tags\na.jpg,3,7\nb.jpg,7,12", ["3", "7", "12"]),
+        ("image,width,height,label\na.jpg,64,32,cat\nb.jpg,64,32,dog", ["cat", "dog"]),
+        ("image,x,y\na.jpg,1,0\nb.jpg,0,1", ["x", "y"]),
+    ],
+)
+def test_tags_may_still_be_numbers_or_letters(tmp_path, registry, sheet, names):
+    images(tmp_path, ["a.jpg", "b.jpg"])
+    assert [c.name for c in clean(write(tmp_path / "a.csv", sheet), registry).categories] == names
