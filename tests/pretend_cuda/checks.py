@@ -114,6 +114,7 @@ def test_a_download_arrives_with_the_next_wait():
         (lambda x: x[[0, 1]], 2, 1),
         (lambda x: x.nonzero(), 1, 1),
         (lambda x: torch.tensor([1.0], device=x.device), 1, 1),
+        (lambda x: torch.tensor([1.0], pin_memory=True).to(x.device, non_blocking=True), 1, 0),
         (lambda x: torch.ones(1).to(x.device, non_blocking=True), 1, 0),
     ],
 )

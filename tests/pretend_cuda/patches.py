@@ -16,6 +16,7 @@ from tests.pretend_cuda.tensor import DeviceMode, DeviceTensor, wait
 
 _host_attention = F.scaled_dot_product_attention
 _init_process_group = dist.init_process_group
+_tensor = torch.tensor
 
 
 def apply(capability, kernel):
@@ -27,6 +28,7 @@ def apply(capability, kernel):
     torch._C._set_only_lift_cpu_tensors(True)  # `torch.tensor(..., device=)` then copies with an operator
     torch.autograd.set_multithreading_enabled(False)
     torch.Tensor.pin_memory = lambda tensor: tensor
+    torch.tensor = _unpinned_tensor
     optimizer_types.append(DeviceTensor)
     clipping_types.append(DeviceTensor)
     nn.Module._apply = _convert_module
@@ -55,6 +57,11 @@ def _describe_device(capability):
     cuda.manual_seed = cuda.manual_seed_all = lambda seed: None
     cuda.get_rng_state = lambda device=None: torch.get_rng_state()
     cuda.set_rng_state = lambda state, device=None: torch.set_rng_state(state)
+
+
+def _unpinned_tensor(data, *, pin_memory=False, **options):
+    """`torch.tensor` would ask CUDA for pinned memory directly, with no operator to catch."""
+    return _tensor(data, **options)
 
 
 def _convert_module(module, convert, recurse=True):
