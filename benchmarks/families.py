@@ -15,7 +15,7 @@ import transformers
 
 import obj2seq
 from obj2seq.checkpoints import presets
-from obj2seq.core.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
+from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image

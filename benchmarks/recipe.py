@@ -21,7 +21,7 @@ CHANGES = {
     "The default": {},
     "No attention in the neck": {"model.encoder.layers": 0},
     "A neck of three deformable layers": {"model.encoder": {"kind": "deformable", "layers": 3}},
-    "Learned queries, not proposals": {"model.decoder.source": "points"},
+    "Learned queries, not proposals": {"model.decoder.kind": "points"},
     "One decoder layer": {"model.decoder.layers": 1},
     "Scores trained toward 1, not the IoU": {"model.scoring.quality": False},
     "Zoom 0.5 to 1.5, half the samples mosaics": {"augment.scale": [0.5, 1.5], "augment.mosaic": 0.5},

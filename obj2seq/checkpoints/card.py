@@ -53,11 +53,11 @@ def model_card(network: Network, resize: Resize, scores: Mapping[str, Mapping[st
         rows.append(f"| {_listed([task.name])} | {_listed(schema.kinds_of(task))} | {shown} |")
     return _CARD.format(
         pipeline="object-detection" if schema.fields else "image-classification",
-        backbone=_listed([network.architecture.backbone.name]),
+        backbone=_listed([network.architecture.backbone.title]),
         millions=sum(parameter.numel() for parameter in network.parameters()) / 1e6,
         size=f"short side {resize.size} pixels" if resize.size else "the original size",
         max_size=resize.max_size,
-        plugins=_listed(schema.plugins),
+        plugins=_listed(network.plugins),
         tasks="\n".join(rows),
         classes=_listed(schema.names),
     )

@@ -12,8 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from obj2seq.checkpoints.card import model_card
 from obj2seq.checkpoints.files import encode_tensors, read_tensors, write_files
+from obj2seq.checkpoints.migrations import upgrade_config, upgrade_tensor_name
 from obj2seq.core.config import Architecture
 from obj2seq.core.network import Network
+from obj2seq.core.part import with_checked_options
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
@@ -22,7 +24,7 @@ from obj2seq.tasks.settings import Settings, validate
 from obj2seq.tasks.spec import TaskSpec
 
 FORMAT = "obj2seq"
-VERSION = 1
+VERSION = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
@@ -59,7 +61,7 @@ class Config(Settings):
     classes: list[ModelClass]
     tasks: list[TaskSpec]
     plugins: list[str]
-    """The packages and files that provide its kinds, terms and metrics. They are named, never run."""
+    """The packages and files that provide its parts, kinds, terms and metrics. They are named, never run."""
     scores: Scores = {}
     trained_on: list[str] = []
     held_out: list[str] = []
@@ -74,7 +76,7 @@ class Config(Settings):
             preprocessing=checkpoint.resize,
             classes=schema.classes,
             tasks=schema.tasks,
-            plugins=schema.plugins,
+            plugins=checkpoint.network.plugins,
             scores=checkpoint.scores,
             trained_on=list(checkpoint.trained_on),
             held_out=list(checkpoint.held_out),
@@ -94,6 +96,7 @@ class Config(Settings):
 
     def build_schema(self, registry: Registry, place: Path) -> Schema:
         try:
+            with_checked_options(self.architecture, registry)
             for metric in (metric for task in self.tasks for metric in task.metrics or []):
                 registry.metrics.get(metric, str(place))
             return Schema(self.classes, self.tasks, registry)
@@ -177,9 +180,11 @@ def read(folder: Path, registry: Registry) -> Checkpoint:
             f"{folder / CONFIG}: its format version is {version}, and this Obj2Seq reads up to {VERSION}. "
             "Upgrade Obj2Seq."
         )
-    config = validate(Config, content, str(folder / CONFIG))
+    config = validate(Config, upgrade_config(content), str(folder / CONFIG))
     schema = config.build_schema(registry, folder)
     weights, _ = read_tensors(folder / WEIGHTS, _REPLACE)
+    if version == 1:
+        weights = {upgrade_tensor_name(name): tensor for name, tensor in weights.items()}
     network = blank_network(config.architecture, schema)
     load_weights(network, weights, folder / WEIGHTS)
     return config.with_network(network.eval())

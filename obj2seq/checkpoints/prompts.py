@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from obj2seq.core.indicator import Indicator
+from obj2seq.core.indicator.prompts import Indicator
 from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 

@@ -2,31 +2,31 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from obj2seq.checkpoints import prompts
+from obj2seq.checkpoints.freezing import Additions, Freeze, freeze_parameters
 from obj2seq.core.config import Architecture, IndicatorSettings
 from obj2seq.core.foreign import ClassRows
-from obj2seq.core.indicator import Indicator
+from obj2seq.core.indicator.prompts import Indicator
 from obj2seq.core.network import Network
-from obj2seq.core.predictor.part import module_key
+from obj2seq.core.predictor.fields import module_key
 from obj2seq.core.scoring import ClassScores
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.kind import Kind
 from obj2seq.tasks.schema import Schema
 
-Freeze = Literal["auto", "nothing", "backbone", "detector", "old"]
-"""What is not trained. `old` is all that the model had; `auto` is that if it has nothing new to detect
-and something else to learn, and otherwise `nothing`."""
+__all__ = ["Freeze", "extend", "inherited", "only_trained_field"]
 
 _NEW_CLASS_SHARE = 0.01
 _TAG_SHARE = 1e-12
 
 
 def _architecture(base: Network, schema: Schema, architecture: Architecture, kept: set[str]) -> Architecture:
-    """New fields get field steps, and a detector that is to label images gets an indicator."""
+    """New fields are decoded in parallel, and a detector that is to label images gets an indicator."""
     outdated = set(base.architecture.predictor.serial) - kept if base.schema.fields else set()
     serial = [name for name in architecture.predictor.serial if name not in outdated]
     changes: dict[str, object] = {"predictor": architecture.predictor.model_copy(update={"serial": serial})}
@@ -47,7 +47,7 @@ def _fits(old: Tensor, new: Tensor, growths: list[tuple[int, int]]) -> bool:
 def _copy(base: Network, network: Network, tensors: dict[str, Tensor]) -> None:
     """Classes and queries are only ever appended, so a tensor with a row for each keeps its first rows."""
     own = network.state_dict()
-    before, after = ((len(n.schema.names), n.architecture.decoder.queries) for n in (base, network))
+    before, after = ((len(n.schema.names), n.architecture.decoder.most_queries) for n in (base, network))
     growths = [(old, new) for old, new in zip(before, after, strict=True) if new > old]
     for name, tensor in tensors.items():
         if name not in own or not _fits(tensor, own[name], growths):
@@ -89,8 +89,31 @@ def _start_below_the_mean(head: ClassRows, known: int) -> None:
     weight[known:], bias[known:] = weight[:known].mean(0), bias[:known].mean() + math.log(0.1)
 
 
-def _indicator(network: Network) -> Indicator | None:
-    return next((module for module in network.modules() if isinstance(module, Indicator)), None)
+def _has_indicator(network: Network) -> bool:
+    return any(isinstance(module, Indicator) for module in network.modules())
+
+
+def _kept_fields(old: Schema, new: Schema) -> set[str]:
+    """The fields whose weights still fit."""
+
+    def layout(kind: Kind) -> tuple[object, ...]:
+        return type(kind), kind.shape, kind.tokens
+
+    shared = old.fields.keys() & new.fields.keys()
+    return {name for name in shared if layout(old.fields[name].kind) == layout(new.fields[name].kind)}
+
+
+def _start_new_classes(base: Network, network: Network, to_detect: Tensor) -> None:
+    """Give new classes first weights that leave the old classes' scores as they were."""
+    names, known = network.schema.names, len(base.schema.names)
+    new_tags = (torch.arange(len(names)) >= known) & ~to_detect
+    for module in network.modules():
+        if isinstance(module, ClassScores) and module.background is not None and base.schema.fields:
+            _split_background(module, to_detect, new_tags)
+        elif isinstance(module, ClassRows):
+            _start_below_the_mean(module, known)
+    if _has_indicator(network):
+        prompts.initialise(network, names[known:] if _has_indicator(base) else names)
 
 
 def extend(
@@ -102,51 +125,23 @@ def extend(
     """
     old, known = base.schema, len(base.schema.names)
     assert schema.names[:known] == old.names
-    kinds = {
-        name: (field.kind, schema.fields[name].kind)
-        for name, field in old.fields.items()
-        if name in schema.fields
-    }
-    kept = {
-        name for name, (a, b) in kinds.items() if (type(a), a.shape, a.tokens) == (type(b), b.shape, b.tokens)
-    }
-    redefined = {name for name in kept if kinds[name][0].options != kinds[name][1].options}
+    kept = _kept_fields(old, schema)
     network = Network(_architecture(base, schema, architecture or base.architecture, kept), schema)
-    tensors = {name: t for name, t in base.state_dict().items() if not _belongs(name, set(old.fields) - kept)}
+
+    dropped = old.fields.keys() - kept
+    tensors = {name: tensor for name, tensor in base.state_dict().items() if not _belongs(name, dropped)}
     _copy(base, network, tensors)
 
-    is_new = torch.arange(len(schema.names)) >= known
-    to_detect = network.boxed & ~torch.nn.functional.pad(base.boxed, (0, len(schema.names) - known))
-    for module in network.modules():
-        if isinstance(module, ClassScores) and module.background is not None and old.fields:
-            _split_background(module, to_detect, is_new & ~to_detect)
-        elif isinstance(module, ClassRows):
-            _start_below_the_mean(module, known)
-    if _indicator(network):
-        prompts.initialise(network, schema.names[known:] if _indicator(base) else None)
+    had_boxes = torch.nn.functional.pad(old.has_boxes, (0, len(schema.names) - known))
+    to_detect = schema.has_boxes & ~had_boxes
+    _start_new_classes(base, network, to_detect)
 
-    if freeze == "auto":
-        adds = bool(set(schema.fields) - kept) or bool(is_new.any())
-        freeze = "old" if adds and not to_detect.any() else "nothing"
-    roles = network.parameter_roles()
-    for name, parameter in network.named_parameters():
-        path = name.split(".")
-        frozen = {
-            "nothing": False,
-            "backbone": name in roles and roles[name].speed == "backbone",
-            "detector": path[0] == "detector",
-            # An added indicator repeats the detections' labels, which it could only lose on little data.
-            "old": (name in tensors or (path[0] == "indicator" and not is_new.any()))
-            and not _belongs(name, redefined)
-            and not (path[-1] == "prompts" and is_new.any()),
-        }
-        if frozen[freeze]:
-            parameter.requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in network.parameters()):
-        raise UserError(f"train.freeze: '{freeze}' leaves nothing to train. Add a task, or freeze less.")
-    if to_detect.any() and not any(parameter.requires_grad for parameter in network.detector.parameters()):
-        raise UserError(
-            f"train.freeze: '{freeze}' keeps the detector as it is, so it could not learn the new class "
-            f"'{schema.names[int(to_detect.nonzero()[0])]}'. Choose 'backbone' or 'nothing'."
-        )
+    redefined = {name for name in kept if old.fields[name].kind.options != schema.fields[name].kind.options}
+    additions = Additions(
+        classes=schema.names[known:],
+        classes_to_detect=list(compress(schema.names, to_detect.tolist())),
+        fields=schema.fields.keys() - kept,
+        settled=[name for name in tensors if not _belongs(name, redefined)],
+    )
+    freeze_parameters(network, freeze, additions)
     return network

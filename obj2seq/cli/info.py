@@ -16,6 +16,7 @@ from obj2seq.checkpoints.format import Checkpoint, blank_network
 from obj2seq.core.config import Architecture
 from obj2seq.core.inference import prepare
 from obj2seq.core.network import Network
+from obj2seq.core.part import SECTIONS
 from obj2seq.engine.device import PRECISIONS, choose_device, choose_precision
 from obj2seq.engine.terminal import some
 from obj2seq.inference.options import Size, resize_for
@@ -75,6 +76,7 @@ def catalogue(plugins: Iterable[str | Path | object] = ()) -> dict[str, list[tup
         "Kind": (registry.kinds, _first_line),
         "Metric": (registry.metrics, _first_line),
         "Reader": (registry.readers, _first_line),
+        **{sort.capitalize(): (registry.parts[sort], _first_line) for sort in SECTIONS},
     }
     return {
         title: [(name, found.plugins[name], describe(found.items[name])) for name in sorted(found.items)]
@@ -129,7 +131,7 @@ def card(model: str, size: Size = None, plugins: Iterable[str | Path | object] =
             scores = list(checkpoint.scores.get(spec.name, {}).items())[:1]
             fields = ", ".join(schema.kinds_of(spec)) or "image labels"
             facts[f"Task {spec.name}"] = fields + "".join(f"; {name} {value:.1f}" for name, value in scores)
-        facts["Plugins"] = ", ".join(schema.plugins) or "none"
+        facts["Plugins"] = ", ".join(checkpoint.network.plugins) or "none"
 
     network, resize = checkpoint.network, checkpoint.resize
     rule = resize_for(Resize(size=None, max_size=10**5, multiple=resize.multiple), size)
@@ -138,7 +140,7 @@ def card(model: str, size: Size = None, plugins: Iterable[str | Path | object] =
     gflops = multiply_adds(network.architecture, counted, (width, height)) / 1e9
     short = f"short side {resize.size}, long side at most {resize.max_size}"
     return facts | {
-        "Backbone": network.architecture.backbone.name,
+        "Backbone": network.architecture.backbone.title,
         "Input": short if resize.size else "the original size",
         "Parameters": f"{sum(parameter.numel() for parameter in network.parameters()) / 1e6:.2f} M",
         "GFLOPs": f"{gflops:.2f} (multiply-adds for labels and boxes at {height} x {width})",

@@ -2,25 +2,39 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.settings import Settings
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+MAX_QUERIES = 10_000
+QueryCount = Annotated[int, Field(gt=0, le=MAX_QUERIES)]
 
 
-class BackboneSettings(Settings):
+class PartSettings(Settings):
+    """The section that chooses one part of the network."""
+
+    kind: str
+    options: dict[str, JsonValue] = {}
+    """The options of that kind of part, which it checks itself."""
+
+
+class BackboneSettings(PartSettings):
+    kind: str = "timm"
+    """`timm`, whose `options` are passed to timm, or a plugin's backbone."""
     name: Annotated[str, Field(pattern=r"^[\w.\-]+$")] = "resnet18.tv_in1k"
     """Any timm model."""
-    options: dict[str, bool | int | list[int]] = {}
-    """Passed to timm, such as `dynamic_img_size: true` for a ViT."""
     pretrained: bool = True
     frozen_norm: bool = False
     frozen_stages: NonNegativeInt = 0
     """How many stages are not trained, counting the stem."""
     dilated: bool = False
     """Keep the last stage at stride 16."""
+
+    @property
+    def title(self) -> str:
+        return self.name if self.kind == "timm" else self.kind
 
     @model_validator(mode="after")
     def _check_channels(self) -> Self:
@@ -29,9 +43,9 @@ class BackboneSettings(Settings):
         return self
 
 
-class EncoderSettings(Settings):
-    kind: Literal["light", "deformable", "dense"] = "light"
-    """`light`: attention on the coarsest level, convolutions across levels."""
+class EncoderSettings(PartSettings):
+    kind: str = "light"
+    """The neck: `light`, `deformable`, `dense` or a plugin's."""
     layers: NonNegativeInt = 1
     levels: PositiveInt = 3
     """How many of the backbone's last stages are read."""
@@ -41,7 +55,9 @@ class EncoderSettings(Settings):
     """Run `deformable` and `dense` layers again in the backward pass: more time, less memory."""
 
 
-class IndicatorSettings(Settings):
+class IndicatorSettings(PartSettings):
+    kind: str = "prompts"
+    """`prompts`, or a plugin's indicator."""
     blocks: PositiveInt = 1
     tokens: Literal["all", "coarsest"] = "coarsest"
     """The memory that prompts attend to."""
@@ -60,17 +76,26 @@ class IndicatorSettings(Settings):
     """In training, the fewest absent classes searched for, the most probable first."""
 
 
-class DecoderSettings(Settings):
+class DecoderSettings(PartSettings):
+    kind: str = "proposals"
+    """Where queries come from: the best memory tokens (`proposals`), learned reference `points`, or DETR's
+    learned `slots`. Or a plugin's decoder."""
     layers: PositiveInt = 2
-    queries: Annotated[int, Field(gt=0, le=10_000)] = 30
-    """Per retained class; per image if the scoring is `sigmoid` or `softmax`."""
-    source: Literal["proposals", "points", "slots"] = "proposals"
-    """Queries are the best memory tokens, learned reference points, or DETR's learned slots."""
+    queries: QueryCount = 30
+    """For each retained class; for each image if the scoring is `sigmoid` or `softmax`."""
+    class_queries: dict[str, QueryCount] = {}
+    """The classes that get more queries than that, by name, because they are more crowded."""
     query_positions: bool = True
+    """Add an encoding of a query's position wherever it attends."""
     refine: bool = True
     """Each layer has its own heads, and its box is the next layer's reference."""
-    norm_between: bool = False
-    """For `slots`: the final norm also follows each layer, as in transformers' DETR with auxiliary losses."""
+
+    def queries_of(self, class_name: str) -> int:
+        return max(self.queries, self.class_queries.get(class_name, 0))
+
+    @property
+    def most_queries(self) -> int:
+        return max([self.queries, *self.class_queries.values()])
 
 
 class ScoringSettings(Settings):
@@ -83,9 +108,8 @@ class ScoringSettings(Settings):
     """Train scores toward the IoU of their boxes, not toward 1."""
     hidden_layer: bool = False
     """For `sigmoid`: a linear layer before the classes' vectors, as in the paper's one-class models."""
-    background: PositiveInt = 1
-    """For `softmax`: how many logits stand for no object."""
     background_weight: NonNegativeFloat = 0.1
+    """For `softmax`: the weight of an unmatched query in the loss."""
 
     @property
     def per_class(self) -> bool:
@@ -93,7 +117,9 @@ class ScoringSettings(Settings):
         return self.kind in ("objectness", "step")
 
 
-class PredictorSettings(Settings):
+class PredictorSettings(PartSettings):
+    kind: str = "sequence"
+    """`sequence`, or a plugin's predictor."""
     serial: list[str] = []
     """Fields decoded as in the paper. All others are decoded a whole field a step."""
     serial_head: Literal["sequence", "mlp"] = "sequence"
@@ -106,6 +132,11 @@ class PredictorSettings(Settings):
     """Residual blocks over a head's grid. They make up for features that were not trained for the field."""
 
 
+class MatcherSettings(PartSettings):
+    kind: str = "hungarian"
+    """`hungarian`, or a plugin's matcher."""
+
+
 class ForeignSettings(Settings):
     config: dict[str, Any]
     """The `config.json` of a transformers detector."""
@@ -113,54 +144,78 @@ class ForeignSettings(Settings):
     """How many rows of its class heads stand for no class."""
 
 
+class ImportedSettings(Settings):
+    """What only another project's weights need. Importers set these, and checkpoints keep them."""
+
+    foreign: ForeignSettings | None = None
+    """A transformers detector that takes the place of our backbone, neck and decoder."""
+    norm_between: bool = False
+    """For `slots`: the final norm also follows each layer, as in transformers' DETR with auxiliary losses."""
+    background_logits: PositiveInt = 1
+    """For `softmax`: how many logits stand for no object."""
+
+
 class Architecture(Settings):
+    """The `model` section of the settings."""
+
     width: PositiveInt = 128
+    """The channels of the memory and of queries."""
     heads: PositiveInt = 4
+    """Attention heads."""
     feedforward: PositiveInt = 512
+    """The hidden width of feed-forward layers."""
     points: PositiveInt = 4
+    """How many points deformable attention samples, for each head and level."""
     dropout: Probability = 0.0
+    """Of attention and feed-forward layers, in training."""
     prompts: Literal["clip", "frozen-clip", "random"] = "clip"
+    """Where the classes' vectors start, and whether they are trained."""
     top: PositiveInt = 100
     """The most objects reported for an image."""
     backbone: BackboneSettings = BackboneSettings()
+    """The backbone, which turns images into feature maps."""
     encoder: EncoderSettings = EncoderSettings()
+    """The neck, which turns the backbone's maps into the memory."""
     indicator: IndicatorSettings | None = IndicatorSettings()
+    """The indicator, and which classes are searched for; null for none."""
     decoder: DecoderSettings = DecoderSettings()
+    """The object decoder and its queries."""
     scoring: ScoringSettings = ScoringSettings()
+    """How queries are scored."""
     predictor: PredictorSettings = PredictorSettings()
-    foreign: ForeignSettings | None = None
-    """Set by an importer: this detector takes the place of our backbone, encoder and decoder."""
+    """How an object's fields are decoded."""
+    matcher: MatcherSettings = MatcherSettings()
+    """How true objects are paired with queries in training."""
+    imported: ImportedSettings = ImportedSettings()
+    """What an importer found in another project's file. It is not a setting that users can give."""
 
     @property
     def levels(self) -> int:
+        """How many levels the memory has."""
         return self.encoder.levels + self.encoder.extra_level
 
     @property
     def box_in_sequence(self) -> bool:
+        """Whether the predictor decodes the box, as in the paper, and not the decoder."""
         return BOX in self.predictor.serial and self.predictor.serial_head == "sequence"
 
     @model_validator(mode="after")
     def _check_parts_fit(self) -> Self:
-        per_class, source = self.scoring.per_class, self.decoder.source
+        per_class = self.scoring.per_class
         rules = {
-            "a foreign detector needs scoring.kind sigmoid and no serial field": self.foreign is None
+            "a foreign detector needs scoring.kind sigmoid and no serial field": self.imported.foreign is None
             or (self.scoring.kind == "sigmoid" and not self.predictor.serial),
             "width must be a multiple of 4 and of heads": self.width % self.heads == 0 == self.width % 4,
             "predictor.width must be a multiple of 8 and of predictor.heads": (
                 self.predictor.width % self.predictor.heads == 0 == self.predictor.width % 8
             ),
             "without an indicator, set scoring.kind to sigmoid or softmax": self.indicator or not per_class,
-            "proposals need scoring.kind objectness; set decoder.source to points": (
-                source != "proposals" or (self.scoring.kind == "objectness" and not self.box_in_sequence)
-            ),
-            "slots need scoring.kind sigmoid or softmax, and neither refinement nor a serial box": (
-                source != "slots" or not (per_class or self.decoder.refine or self.box_in_sequence)
-            ),
             "scoring.kind step needs the box in predictor.serial, with the sequence head": (
                 self.scoring.kind != "step" or self.box_in_sequence
             ),
-            "the light encoder has no extra_level": self.encoder.kind != "light"
-            or not self.encoder.extra_level,
+            "decoder.class_queries needs scoring.kind objectness or step": (
+                per_class or not self.decoder.class_queries
+            ),
         }
         for rule, holds in rules.items():
             if not holds:

@@ -1,64 +1,118 @@
-"""Our detector. Its settings also make it the paper's model, DETR and Deformable DETR."""
+"""The detector: encoder, indicator and decoder. Its settings also make it the paper's model and the DETRs."""
 
 from dataclasses import replace
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from obj2seq.core import retention
-from obj2seq.core.config import Architecture
-from obj2seq.core.decoder import Decoder, Prompted
-from obj2seq.core.detections import Detections, Detector, Finish, Groups, Search
-from obj2seq.core.encoder import Encoder
-from obj2seq.core.indicator import Indicator
-from obj2seq.core.proposals import Proposer
+from obj2seq.core.decoder.base import Decoder, GroupPrompts
+from obj2seq.core.decoder.proposals import Proposer
+from obj2seq.core.detections import Bucket, Detections, Features, Groups, Proposals, Search
+from obj2seq.core.encoder.encoder import Encoder
+from obj2seq.core.indicator import retention
+from obj2seq.core.indicator.prompts import Indicator
+from obj2seq.core.part import BuildContext, build_part, part_class
+from obj2seq.core.scoring import joint_logit
+from obj2seq.core.tensors import send, take
 from obj2seq.tasks.objects import Images
 
 
+class Detector(nn.Module):
+    """From images to scored queries. Our own detector and the transformers families both fit this."""
+
+    context: BuildContext
+    """With the sizes of this detector's features, for the parts that follow it."""
+
+    def forward(self, images: Images, search: Search) -> Detections:
+        raise NotImplementedError
+
+    def fixed_shape_modules(self) -> list[nn.Module]:
+        """The modules whose shapes depend on the size of the input alone."""
+        raise NotImplementedError
+
+
 class TransformerDetector(Detector):
-    def __init__(self, architecture: Architecture, boxed: Tensor, pretrained: bool) -> None:
-        """`boxed` [K] says which classes have objects; the others are only tags."""
+    def __init__(self, context: BuildContext) -> None:
         super().__init__()
-        self.architecture, self.boxed = architecture, boxed
-        self.encoder = Encoder(architecture, pretrained)
-        self.width, self.levels = architecture.width, architecture.levels
-        self.backbone_channels = self.encoder.backbone.channels
-        self.finer_stages = len(self.backbone_channels) - architecture.encoder.levels
-        finds_objects = any(boxed.tolist())
-        proposes = finds_objects and architecture.decoder.source == "proposals"
-        prompted = architecture.scoring.per_class
-        self.indicator = Indicator(architecture, len(boxed), proposes) if prompted else None
-        self.proposer = Proposer(architecture.width, len(boxed)) if proposes else None
-        self.decoder = Decoder(architecture, len(boxed)) if finds_objects else None
+        architecture, schema = context.architecture, context.schema
+        self.encoder = Encoder(context)
+        self.context = context = self.encoder.context
+        self.queries = [architecture.decoder.queries_of(name) for name in schema.names]
+        finds_objects = any(schema.has_boxes.tolist())
+        proposes = finds_objects and part_class("decoder", architecture, schema.registry).from_proposals
+        self.indicator: Indicator | None = None
+        if architecture.scoring.per_class:
+            self.indicator = build_part("indicator", replace(context, has_evidence=proposes))
+        self.proposer = Proposer(architecture.width, len(schema.names)) if proposes else None
+        self.decoder: Decoder | None = build_part("decoder", context) if finds_objects else None
 
-    def forward(self, images: Images, search: Search, finish: Finish) -> Detections:
+    def fixed_shape_modules(self) -> list[nn.Module]:
+        return [self.encoder.backbone, self.encoder.neck]
+
+    def forward(self, images: Images, search: Search) -> Detections:
         features = self.encoder(images)
-        memory, training = features.memory, search.targets is not None
-        groups = Groups.one_per_image(memory)
-        if self.indicator is None:
-            layers = self.decoder(features, groups, None, finish, training) if self.decoder else []
-            return Detections(features, groups, layers)
-
-        boxed = self.boxed.to(memory.tokens.device, non_blocking=True)
-        boxed = boxed if search.classes is None else boxed[search.classes]
-        vectors = self.indicator.vectors(search.classes)
-        proposals = self.proposer(memory, vectors, search.classes) if self.proposer else None
-        evidence = None if proposals is None else proposals.best_logits() * boxed
-        class_features, labels = self.indicator(vectors, memory, evidence)
+        if self.indicator is not None:
+            return self._detect_by_class(features, search, self.indicator)
         if self.decoder is None:
-            return Detections(features, groups, [], labels)
+            return Detections(features, [])
+        queries = self.context.architecture.decoder.queries
+        groups = Groups.one_per_image(features.memory, queries, search.targets)
+        layers = self.decoder(features, groups, None, every_layer=search.targets is not None)
+        return Detections(features, [Bucket(groups, layers)])
 
+    def _detect_by_class(self, features: Features, search: Search, indicator: Indicator) -> Detections:
+        """The indicator tells which classes to search for, and each of those gets a group of queries."""
+        memory, device = features.memory, features.memory.tokens.device
+        prompted = None if search.classes is None else send(search.classes, device)
+        has_boxes = send(take(self.context.schema.has_boxes, search.classes), device)
+        vectors = indicator.vectors(prompted)
+        proposals = self.proposer(memory, vectors, prompted) if self.proposer else None
+        evidence = None if proposals is None else proposals.best_logits() * has_boxes
+        class_features, labels = indicator(vectors, memory, evidence)
+        if self.decoder is None:
+            return Detections(features, [], labels)
+
+        buckets = []
+        for groups in self._retain(labels[-1], search, has_boxes):
+            bucket = self._decode(features, groups, class_features, labels[-1], proposals, search)
+            if prompted is not None:  # So far, its classes were positions among those prompted.
+                bucket = replace(bucket, groups=replace(groups, classes=prompted[groups.classes]))
+            buckets.append(bucket)
+        return Detections(features, buckets, labels, proposals)
+
+    def _retain(self, logits: Tensor, search: Search, has_boxes: Tensor) -> list[Groups]:
+        architecture, settings = self.context.architecture, self.context.architecture.indicator
+        assert settings is not None
         if search.targets is not None:
-            groups = retention.for_training(labels[-1], search.targets, self.boxed, self.indicator.settings)
-        else:
-            bounded = search if self.architecture.scoring.class_probability else replace(search, floor=0.0)
-            groups = retention.for_inference(labels[-1], bounded, boxed, self.indicator.settings)
+            on_host = self.context.schema.has_boxes
+            return retention.for_training(logits, search.targets, on_host, self.queries, settings)
+        if not architecture.scoring.class_probability:
+            search = replace(search, floor=0.0)  # An improbable class can still have a high score.
+        queries = (
+            self.queries if search.classes is None else [self.queries[c] for c in search.classes.tolist()]
+        )
+        retain = retention.for_export if torch.compiler.is_exporting() else retention.for_inference
+        return retain(logits, search, has_boxes, queries, settings)
+
+    def _decode(
+        self,
+        features: Features,
+        groups: Groups,
+        class_features: Tensor,
+        class_logits: Tensor,
+        proposals: Proposals | None,
+        search: Search,
+    ) -> Bucket:
+        assert self.decoder is not None
+        live = None if groups.live is None else groups.live[:, None]
         seeds = None
         if self.proposer is not None and proposals is not None:
-            seeds = self.proposer.select(proposals, memory, groups, self.architecture.decoder.queries)
-        at = (groups.image, groups.classes)
-        layers = self.decoder(
-            features, groups, Prompted(class_features[at], labels[-1][at], seeds), finish, training
-        )
-        if search.classes is not None:
-            groups = replace(groups, classes=search.classes[groups.classes])
-        return Detections(features, groups, layers, labels, proposals)
+            seeds = self.proposer.select(proposals, features.memory, groups)
+            if live is not None and seeds.visible is not None:
+                live = live & seeds.visible
+        prompts = GroupPrompts(class_features[groups.image, groups.classes], seeds)
+        layers = self.decoder(features, groups, prompts, every_layer=search.targets is not None)
+        if self.context.architecture.scoring.class_probability:
+            own = class_logits[groups.image, groups.classes][:, None, None]
+            layers = [replace(layer, logits=joint_logit(layer.logits, own)) for layer in layers]
+        return Bucket(groups, layers, live)

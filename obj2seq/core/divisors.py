@@ -5,10 +5,12 @@ forward pass. Each batch then computes its share of one loss, however the step's
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from obj2seq.core.tensors import send
 from obj2seq.tasks.objects import Targets
 from obj2seq.tasks.schema import Schema
 
@@ -52,6 +54,11 @@ class Divisors:
         """Each term's count, such as that of the labelled keypoints."""
         return dict(zip(self.term_names, self._values[2:], strict=True))
 
+    @cached_property
+    def at_least_one(self) -> "Divisors":
+        """The same with 1 in place of 0, so that a term without any labels is 0 and not NaN."""
+        return self.with_values(self._values.clamp(min=1))
+
     def __add__(self, other: "Divisors") -> "Divisors":
         if other.term_names != self.term_names:
             raise ValueError("these divisors belong to different schemas")
@@ -69,4 +76,4 @@ class Divisors:
 
     def to(self, device: torch.device) -> "Divisors":
         """The same on a device, without waiting for it."""
-        return self.with_values(self._values.to(device, non_blocking=device.type != "cpu"))
+        return self.with_values(send(self._values, device))

@@ -3,16 +3,19 @@
 import math
 from contextlib import nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from obj2seq.core.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
-from obj2seq.core.config import Architecture
-from obj2seq.core.detections import Detections, Detector, Features, Finish, Groups, Queries, Search
+from obj2seq.core.detections import Bucket, Detections, Features, Groups, Queries, Search
+from obj2seq.core.detector import Detector
+from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
+from obj2seq.core.part import BuildContext
 from obj2seq.layers.levels import Levels
+from obj2seq.layers.precision import keep_float32
 from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import Images
@@ -107,10 +110,11 @@ class ForeignDetector(Detector):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, classes: int) -> None:
+    def __init__(self, context: BuildContext) -> None:
         super().__init__()
-        assert architecture.foreign is not None
-        config = family_config(architecture.foreign.config)
+        foreign, classes = context.architecture.imported.foreign, len(context.schema.names)
+        assert foreign is not None
+        config = family_config(foreign.config)
         from transformers import AutoModelForObjectDetection
         from transformers.initialization import no_init_weights
 
@@ -121,30 +125,37 @@ class ForeignDetector(Detector):
             self.class_embed, self.bbox_embed = whole.class_embed, whole.bbox_embed
         for name, module in list(self.named_modules()):
             if isinstance(module, nn.Linear) and _CLASS_HEADS & set(name.split(".")):
-                self.set_submodule(
-                    name, ClassRows(module.in_features, classes, architecture.foreign.spare_rows)
-                )
+                self.set_submodule(name, ClassRows(module.in_features, classes, foreign.spare_rows))
 
         declare_role(self, decay=True, matrix=True)
         for name, module in self.named_modules():
             if name.rpartition(".")[2] in _BACKBONE_MODULES:
                 declare_role(module, speed="backbone")
 
-        self.classes, self.answers = classes, architecture.decoder.layers
-        self.width, self.levels = config.d_model, config.num_feature_levels
-        self.precision = torch.float32  # In inference. The weights stay in float32, as its boxes need.
+        self.classes, self.answers = classes, context.architecture.decoder.layers
+        keep_float32(self)
+        self.precision = (
+            torch.float32
+        )  # of prediction, through autocast, since its boxes need float32 weights
         finest, self.multiple = strides(config)
         self.least_side = finest * math.ceil(config.num_queries**0.5)
-        self.backbone_channels, self.finer_stages = (self.width,) * self.levels, 0
+        levels = config.num_feature_levels
+        backbone_channels, finer_stages = (config.d_model,) * levels, 0
         if channels := _STAGE_CHANNELS.get(config.backbone_config.model_type):
-            self.backbone_channels = tuple(getattr(config.backbone_config, channels))
-            self.finer_stages = min(config.backbone_config.out_indices) - 1
+            backbone_channels = tuple(getattr(config.backbone_config, channels))
+            finer_stages = min(config.backbone_config.out_indices) - 1
             stages = next(module for name, module in self.named_modules() if name.endswith(".encoder.stages"))
             for stage in stages.children():
                 stage.register_forward_hook(_catch_stage)
+        self.context = replace(
+            context, backbone_channels=backbone_channels, finer_stages=finer_stages, memory_levels=levels
+        )
         self.model.decoder.register_forward_pre_hook(_catch_memory, with_kwargs=True)
         for name, default in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             self.register_buffer(name, torch.tensor(default)[:, None, None])
+
+    def fixed_shape_modules(self) -> list[nn.Module]:
+        return []  # The hooks that catch its features would break a compiled graph.
 
     def _input(self, images: Images) -> Tensor:
         """The canvas, stretched where need be to a size that the family can take."""
@@ -175,7 +186,7 @@ class ForeignDetector(Detector):
         # D-FINE and DEIMv2 give one answer too many while they train, and only the last while frozen.
         return [choice, *(layers[:1] * self.answers + layers)[1 - self.answers :]]
 
-    def forward(self, images: Images, search: Search, finish: Finish) -> Detections:
+    def forward(self, images: Images, search: Search) -> Detections:
         pixels, exact = self._input(images), self.precision == torch.float32
         seen: list[Any] = []
         token = _seen.set(seen)
@@ -198,4 +209,5 @@ class ForeignDetector(Detector):
             box = box.float() if shares is None else box.float() / shares.repeat(1, 2)[:, None]
             layers.append(Queries(queries, box.detach(), logits[..., : self.classes].float(), box))
         features = Features(images, [stage.to(self.precision) for stage in stages] or maps, memory)
-        return Detections(features, Groups.one_per_image(memory), layers)
+        groups = Groups.one_per_image(memory, queries.shape[1], search.targets)
+        return Detections(features, [Bucket(groups, layers)])

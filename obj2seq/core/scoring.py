@@ -1,6 +1,6 @@
 """Ways of scoring queries: a sigmoid (of objectness, or per class) or a softmax with a no-object class.
 
-Logits are [..., P, Q, C]. C is 1 where a group has one class, else K, and K + 1 under a softmax.
+Logits are [..., C]. C is 1 where a group has one class, else K, and K + 1 under a softmax.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from obj2seq.core.config import ScoringSettings
-from obj2seq.layers.blocks import prior_logit
+from obj2seq.core.config import Architecture, ScoringSettings
+from obj2seq.core.divisors import Divisors
+from obj2seq.layers.blocks import MLP, prior_logit
+from obj2seq.layers.precision import keep_float32
 
 _ALPHA = 0.25
 
@@ -23,14 +25,30 @@ def joint_logit(first: Tensor, second: Tensor) -> Tensor:
     return -torch.stack([-first, -second, -first - second]).logsumexp(0)
 
 
+class PromptScore(nn.Module):
+    """Scores features against a class's vector."""
+
+    def __init__(self, width: int, prior: float | None) -> None:
+        """Without a `prior` the score starts at zero, as a correction to another."""
+        super().__init__()
+        self.mlp = MLP(width, width, width) if prior else MLP(width, width, width).start_at()
+        self.bias = nn.Parameter(torch.tensor([prior_logit(prior) if prior else 0.0]))
+        keep_float32(self, "bias")
+
+    def forward(self, features: Tensor, vector: Tensor) -> Tensor:
+        return (self.mlp(features).float() * vector).sum(-1) * features.shape[-1] ** -0.5 + self.bias
+
+
 class ClassScores(nn.Module):
     """A logit per class for each query."""
 
-    def __init__(self, width: int, classes: int, settings: ScoringSettings) -> None:
+    def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
+        width, settings = architecture.width, architecture.scoring
+        background = architecture.imported.background_logits
         self.hidden = nn.Linear(width, width) if settings.hidden_layer else nn.Identity()
         self.classes = nn.Linear(width, classes)
-        self.background = nn.Linear(width, settings.background) if settings.kind == "softmax" else None
+        self.background = nn.Linear(width, background) if settings.kind == "softmax" else None
         if self.background is None:
             nn.init.constant_(self.classes.bias, prior_logit(0.01))
 
@@ -43,13 +61,12 @@ class ClassScores(nn.Module):
 
 @dataclass(frozen=True)
 class Positives:
-    """The M queries that are matched to objects, as indices into logits [L, P, Q, C]."""
+    """The M queries that are matched to objects, as indices into logits [L, T, C]."""
 
     layer: Tensor
-    group: Tensor
     query: Tensor
     column: Tensor
-    overlap: Tensor  # [M] the IoU of each one's box with its object's
+    iou: Tensor  # [M], of each one's box with its object's
 
 
 class Scoring(Protocol):
@@ -65,9 +82,12 @@ class Scoring(Protocol):
         """What it costs to match each query to an object of each class."""
 
     def loss(
-        self, logits: Tensor, positives: Positives, complete: Tensor, images: Tensor, objects: Tensor
+        self, logits: Tensor, positives: Positives, complete: Tensor, divisors: Divisors, queries: int
     ) -> Tensor:
-        """Per layer. `complete` [P, classes] says where an unmatched query is known to be wrong."""
+        """Per layer. `complete` [T, classes] says where an unmatched query is known to be wrong.
+
+        `queries` is the size of a group.
+        """
 
 
 class SigmoidScoring:
@@ -93,16 +113,16 @@ class SigmoidScoring:
         return self._as_object(logits) - self._as_background(logits)
 
     def loss(
-        self, logits: Tensor, positives: Positives, complete: Tensor, images: Tensor, objects: Tensor
+        self, logits: Tensor, positives: Positives, complete: Tensor, divisors: Divisors, queries: int
     ) -> Tensor:
-        index = (positives.layer, positives.group, positives.query, positives.column)
+        index = (positives.layer, positives.query, positives.column)
         own = logits[index]
         if self.quality:
-            matched = 0.5 * F.binary_cross_entropy_with_logits(own, positives.overlap, reduction="none")
+            matched = 0.5 * F.binary_cross_entropy_with_logits(own, positives.iou, reduction="none")
         else:
             matched = self._as_object(own)
-        losses = (self._as_background(logits) * complete[:, None]).index_put(index, matched)
-        return losses.sum((1, 2, 3)) / objects.clamp(min=1)
+        losses = (self._as_background(logits) * complete).index_put(index, matched)
+        return losses.sum((1, 2)) / divisors.at_least_one.objects
 
 
 class SoftmaxScoring:
@@ -122,16 +142,17 @@ class SoftmaxScoring:
         return -self.probabilities(logits)
 
     def loss(
-        self, logits: Tensor, positives: Positives, complete: Tensor, images: Tensor, objects: Tensor
+        self, logits: Tensor, positives: Positives, complete: Tensor, divisors: Divisors, queries: int
     ) -> Tensor:
         logs = logits.log_softmax(-1)
         # An unmatched query is right to say "no object", or any class whose objects are not all listed.
-        wrong = F.pad(complete, (0, 1))[:, None]
+        wrong = F.pad(complete, (0, 1))
         losses = -self.background_weight * logs.masked_fill(wrong, -torch.inf).logsumexp(-1)
-        index = (positives.layer, positives.group, positives.query)
+        index = (positives.layer, positives.query)
         losses = losses.index_put(index, -logs[(*index, positives.column)])
-        unmatched = (images * logits.shape[2] - objects).clamp(min=0)
-        return losses.sum((1, 2)) / (objects + self.background_weight * unmatched).clamp(min=1)
+        objects = divisors.objects
+        unmatched = (divisors.images * queries - objects).clamp(min=0)
+        return losses.sum(1) / (objects + self.background_weight * unmatched).clamp(min=1)
 
 
 def scoring_for(settings: ScoringSettings) -> Scoring:

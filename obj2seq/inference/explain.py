@@ -9,8 +9,8 @@ from torch import Tensor
 
 from obj2seq.core.detections import Search
 from obj2seq.core.network import Network
-from obj2seq.core.predictor import NumberSequence
-from obj2seq.core.predictor.part import module_key
+from obj2seq.core.predictor.fields import module_key
+from obj2seq.core.predictor.serial import SerialPredictor
 from obj2seq.inference.result import Result
 from obj2seq.inference.runner import Runner, as_images, input_pixels
 from obj2seq.layers.deformable import DeformableAttention, record_sampling
@@ -35,10 +35,9 @@ def check_explainable(runner: Runner) -> None:
 def _decoder_calls(network: Network, images: Images, position: int) -> Iterator[_Call]:
     """Those of the query that scores the class best."""
     with record_sampling(network.detector) as calls:
-        detections = network.detect(images, Search(classes=torch.tensor([position]).to(images.pixels.device)))
+        detections = network.detect(images, Search(classes=torch.tensor([position])))
     logits = detections.layers[-1].logits
-    assert logits is not None
-    query = network.scoring.candidates(logits)[0, :, position if detections.groups.classes is None else 0]
+    query = network.scoring.candidates(logits)[:, position if detections.classes is None else 0]
     layers = (call for call in calls if "decoder" in call[0].split("."))
     for number, (_, positions, weights) in enumerate(layers, 1):
         yield f"decoder layer {number}", positions[0, query.argmax(), None], weights[0, query.argmax(), None]
@@ -46,15 +45,21 @@ def _decoder_calls(network: Network, images: Images, position: int) -> Iterator[
 
 def _step_titles(network: Network, position: int) -> Iterator[str]:
     """A title for each call that the sequence predictor makes for one object of a class."""
-    for part in (part for part in network.parts if network.architecture.decoder.layers - 1 in part.layers):
-        is_serial = isinstance(part, NumberSequence)
-        if is_serial and part.objectness is not None:
+    for predictor in network.predictor.field_predictors:
+        if network.predictor.last_layer not in predictor.layers:
+            continue
+        is_serial = isinstance(predictor, SerialPredictor)
+        if is_serial and predictor.objectness is not None:
             yield "objectness"
-        for name, field in part.fields.items():
+        for name, field in predictor.fields.items():
             if is_serial:
                 steps = field.kind.tokens * field.kind.width
             else:
-                own = (module for path, module in part.named_modules() if module_key(name) in path.split("."))
+                own = (
+                    module
+                    for path, module in predictor.named_modules()
+                    if module_key(name) in path.split(".")
+                )
                 steps = sum(isinstance(module, DeformableAttention) for module in own)
             if field.classes[position]:
                 yield from (f"{name}, step {step} of {steps}" for step in range(1, steps + 1))

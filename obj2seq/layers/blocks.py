@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from obj2seq.layers.linear import Linear
+from obj2seq.layers.precision import keep_float32
 
 
 def prior_logit(probability: float) -> float:
@@ -35,8 +36,12 @@ class MLP(nn.Module):
         return features
 
 
-class ExactMLP(MLP):
+class Float32MLP(MLP):
     """An MLP that stays in float32 at any precision, as positions need more than 8 bits."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__(*widths)
+        keep_float32(self)
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):

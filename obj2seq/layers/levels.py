@@ -66,6 +66,14 @@ class Levels:
         axes = (self._axes(level, 0.5) for level in range(len(self.shapes)))
         return torch.cat([torch.stack(torch.broadcast_tensors(x, y), -1).flatten(1, 2) for x, y in axes], 1)
 
+    def cells(self) -> Tensor:
+        """How many cells of each token's level span the unpadded image's width and height, [B, S, 2]."""
+        levels = []
+        for ratio, (height, width) in zip(self.ratios.unbind(1), self.shapes, strict=True):
+            cells = torch.stack([ratio[:, 0] * width, ratio[:, 1] * height], -1)
+            levels.append(cells[:, None].expand(-1, height * width, 2))
+        return torch.cat(levels, 1)
+
     def sine_positions(self, shift: float = 0.5) -> list[Tensor]:
         """Per level [B, h * w, width], y before x. `shift` is where in its cell a token lies."""
         positions = []

@@ -45,6 +45,15 @@ def obj2seq_readers() -> Iterable[Reader]:
 
 
 @_hookspec
+def obj2seq_parts() -> Iterable[type]:
+    """Parts of the network, which the `model` settings choose by their `name`.
+
+    Each derives from `Backbone`, `Neck`, `Indicator`, `Decoder`, `Predictor` or `Matcher` in `obj2seq.core`.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
 def obj2seq_callbacks() -> Iterable[Any]:
     """Instances of `obj2seq.Callback`, for one training run. It is called anew for each run."""
     raise NotImplementedError

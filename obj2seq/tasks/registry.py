@@ -1,6 +1,6 @@
 """The registry: all that the loaded plugins provide. It is passed around, never global."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +19,9 @@ from obj2seq.tasks.spec import TaskSpec
 
 Item = TypeVar("Item")
 
+_OWN_PARTS = "obj2seq.core.builtin"
+"""The plugin with our own parts. It is loaded by name, as an entry point is."""
+
 
 @dataclass(frozen=True)
 class Catalogue(Generic[Item]):
@@ -27,6 +30,14 @@ class Catalogue(Generic[Item]):
     what: str
     items: dict[str, Item]
     plugins: dict[str, str]
+
+    def add(self, name: str, item: Item, plugin: str) -> None:
+        if name in self.items:
+            raise UserError(
+                f"The {self.what} '{name}' comes from both {self.plugins[name]} and {plugin}. "
+                "Rename one, or leave one plugin out."
+            )
+        self.items[name], self.plugins[name] = item, plugin
 
     def get(self, name: str, place: str) -> Item:
         if name not in self.items:
@@ -51,6 +62,8 @@ class Registry:
             self._manager.get_name(plugin): distribution.project_name
             for plugin, distribution in self._manager.list_plugin_distinfo()
         }
+        self._manager.register(import_module(_OWN_PARTS))
+        self._sources[_OWN_PARTS] = hooks.PROJECT
         plugins = [plugins] if isinstance(plugins, str | Path) else plugins
         given = (Path(p).expanduser().resolve() if isinstance(p, str | Path) else p for p in plugins)
         self._given = list(dict.fromkeys(given))
@@ -67,6 +80,7 @@ class Registry:
         self.metrics: Catalogue[Metric] = self._collect("metric", lambda metric: metric.name)
         self.readers: Catalogue[Reader] = self._collect("reader", lambda reader: reader.name)
         self.specs: Catalogue[Path] = self._collect("spec", lambda path: path.stem)
+        self.parts = self._collect_parts()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Registry":
         return self  # It never changes, so copies of a network can share it.
@@ -100,19 +114,29 @@ class Registry:
             found |= {self.kinds.plugins[kind.name], *(self._sources.get(name, name) for name in adding)}
         return sorted(found - {hooks.PROJECT})
 
-    def _collect(self, what: str, name_of: Callable[[Any], str]) -> Catalogue[Any]:
-        catalogue: Catalogue[Any] = Catalogue(what, {}, {})
+    def _provided(self, what: str) -> Iterator[tuple[Any, str]]:
+        """Each thing that one hook gives, with its plugin."""
         for hook in getattr(self._manager.hook, f"obj2seq_{what}s").get_hookimpls():
             plugin = self._sources.get(hook.plugin_name, hook.plugin_name)
-            for item in hook.function():
-                name = name_of(item)
-                if name in catalogue.items:
-                    raise UserError(
-                        f"The {what} '{name}' comes from both {catalogue.plugins[name]} and {plugin}. "
-                        "Rename one, or leave one plugin out."
-                    )
-                catalogue.items[name], catalogue.plugins[name] = item, plugin
+            yield from ((item, plugin) for item in hook.function())
+
+    def _collect(self, what: str, name_of: Callable[[Any], str]) -> Catalogue[Any]:
+        catalogue: Catalogue[Any] = Catalogue(what, {}, {})
+        for item, plugin in self._provided(what):
+            catalogue.add(name_of(item), item, plugin)
         return catalogue
+
+    def _collect_parts(self) -> dict[str, Catalogue[Any]]:
+        """The network's parts, by their sort: backbone, neck and so on."""
+        parts: dict[str, Catalogue[Any]] = {}
+        for part, plugin in self._provided("part"):
+            if not (isinstance(part, type) and hasattr(part, "sort") and hasattr(part, "name")):
+                raise UserError(
+                    f"{plugin}: obj2seq_parts must give classes that have a `name` and derive from a part "
+                    f"in obj2seq.core, such as Neck. It gave {part!r}."
+                )
+            parts.setdefault(part.sort, Catalogue(part.sort, {}, {})).add(part.name, part, plugin)
+        return parts
 
     def terms(self, kind: Kind) -> dict[str, Term]:
         """A field's own terms, and those that plugins add to it."""

@@ -30,7 +30,9 @@ class ModelClass(Settings):
 
 
 @dataclass(frozen=True)
-class Weights:
+class TermWeights:
+    """A term's weights in the loss and in matching."""
+
     loss: float
     cost: float
 
@@ -41,7 +43,7 @@ class Field:
 
     kind: Kind
     classes: Tensor  # [K] bool, the classes that have it
-    terms: dict[str, tuple[Term, Weights]]  # by full name; those without any weight are left out
+    terms: dict[str, tuple[Term, TermWeights]]  # by full name; those without any weight are left out
 
 
 def sequence_of(spec: TaskSpec) -> list[FieldSpec]:
@@ -75,8 +77,10 @@ class Schema:
             field: {f"{field}.{name}": term for name, term in registry.terms(kind).items()}
             for field, kind in kinds.items()
         }
-        defaults = {name: Weights(weight, weight) for name, weight in OBJECTNESS.items()}
-        defaults |= {name: Weights(t.loss, t.cost) for named in terms.values() for name, t in named.items()}
+        defaults = {name: TermWeights(weight, weight) for name, weight in OBJECTNESS.items()}
+        defaults |= {
+            name: TermWeights(t.loss, t.cost) for named in terms.values() for name, t in named.items()
+        }
         self.weights = self._merge_weights(defaults)
         self.fields = {
             field: Field(
@@ -85,11 +89,14 @@ class Schema:
                 {
                     name: (term, self.weights[name])
                     for name, term in terms[field].items()
-                    if self.weights[name] != Weights(0, 0)
+                    if self.weights[name] != TermWeights(0, 0)
                 },
             )
             for field, kind in kinds.items()
         }
+        no_class = torch.zeros(len(self.names), dtype=torch.bool, device="cpu")
+        self.has_boxes = self.fields[BOX].classes if self.fields else no_class
+        """[K] bool, the classes that have objects. The others only label images."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Terms are often closures, which cannot be pickled, so another process builds them again."""
@@ -117,7 +124,7 @@ class Schema:
                 )
         return kinds
 
-    def _merge_weights(self, defaults: dict[str, Weights]) -> dict[str, Weights]:
+    def _merge_weights(self, defaults: dict[str, TermWeights]) -> dict[str, TermWeights]:
         given: dict[tuple[str, str], tuple[float, TaskSpec]] = {}
         for spec in self.tasks:
             for section, weights in (("matching", spec.matching), ("losses", spec.matching | spec.losses)):
@@ -131,7 +138,7 @@ class Schema:
                             f"{other.origin}. A term counts once: make them agree, or leave it out of one."
                         )
         return {
-            name: Weights(
+            name: TermWeights(
                 given.get(("losses", name), (default.loss,))[0],
                 given.get(("matching", name), (default.cost,))[0],
             )

@@ -9,6 +9,7 @@ import numpy as np
 
 from obj2seq.checkpoints.presets import merge
 from obj2seq.core.config import Architecture
+from obj2seq.core.part import part_class
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.settings import validate
 from obj2seq.tasks.table import Table
@@ -71,7 +72,7 @@ def with_room(
     """A recipe's `settings` with the limits that the data exceeds raised, except for the keys `typed`."""
     model = validate(Architecture, settings["model"], "model")
     fixed = set(typed)
-    if is_trained and model.decoder.source != "proposals":
+    if is_trained and not part_class("decoder", model, schema.registry).from_proposals:
         fixed.add("model.decoder.queries")  # Its queries were learned, and new ones would know nothing.
     raised = {}
     for key, (value, needed, what) in _limits(Crowding.of(tables, schema), model).items():

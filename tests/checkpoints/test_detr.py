@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.importers.classes import COCO, STUFF, named_rows
-from obj2seq.core.backbone import normalise
 from obj2seq.core.detections import Search
+from obj2seq.core.encoder.backbone import normalise
 from obj2seq.core.network import Request
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
@@ -99,8 +99,8 @@ def test_outputs_and_losses_match(saved, registry, variant, padded):
     original.config.class_cost = 1 if "detr" in variant else 2
     with torch.no_grad():
         theirs = original(**their_input(images, network), labels=labels)
-        (ours,) = network.detect(images, Search()).layers
-        stages = network(Batch(images, targets, [])).stages
+        (ours,) = network.detect(images, Search()).buckets[0].layers
+        stages = network(Batch(images, targets, [])).by_layer
 
     torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=0)
     torch.testing.assert_close(ours.box, theirs.pred_boxes, atol=1e-4, rtol=0)
@@ -184,7 +184,7 @@ def test_panoptic_masks_match(tmp_path, registry, roughen):
     original = roughen(transformers.DetrForSegmentation(config))
     original.save_pretrained(tmp_path)
     network, images, maps = locate.load(tmp_path, registry).network, two_images(False), []
-    network.predictor.steps.steps.field_segment.head.output.register_forward_hook(
+    network.predictor.parallel.transformers.field_segment.head.output.register_forward_hook(
         lambda *call: maps.append(call[2])
     )
     with torch.no_grad():

@@ -98,8 +98,8 @@ def test_weights_of_another_model_and_a_newer_format_are_refused(folder, registr
     edit_config(folder, architecture=architecture | {"feedforward": 48})
     with pytest.raises(UserError, match="do not fit"):
         locate.load(folder, registry)
-    edit_config(folder, format_version=2, novelty=True)
-    with pytest.raises(UserError, match=r"version is 2.*Upgrade"):
+    edit_config(folder, format_version=3, novelty=True)
+    with pytest.raises(UserError, match=r"version is 3.*Upgrade"):
         locate.load(folder, registry)
 
 

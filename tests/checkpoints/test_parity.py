@@ -15,7 +15,7 @@ import torch
 import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.importers import authors
-from obj2seq.checkpoints.importers.weights import Weights
+from obj2seq.checkpoints.importers.weights import SourceWeights
 from obj2seq.core.detections import Search
 from obj2seq.core.network import Request
 from obj2seq.tasks import geometry
@@ -131,21 +131,21 @@ def test_losses_and_gradients_match(released, recipe, shared, registry):
     stages = {
         f"loss_{theirs}_{layer}": float(value)
         for theirs, ours in TERMS.items()
-        for layer, value in enumerate(losses.stages.get(ours, []))
+        for layer, value in enumerate(losses.by_layer.get(ours, []))
     }
-    stages |= zip(("cls_asl_0", "cls_asl"), map(float, losses.stages.get("indicator", [])), strict=False)
+    stages |= zip(("cls_asl_0", "cls_asl"), map(float, losses.by_layer.get("indicator", [])), strict=False)
     assert stages == pytest.approx(recorded["weighted_losses"], rel=1e-4)
     assert losses.total.item() == pytest.approx(sum(recorded["weighted_losses"].values()), rel=1e-4)
 
-    translate = Weights(released, {}, authors.RULES).translate
+    translate = SourceWeights(released, {}, authors.RULES).translate
     gradients = {}
     for name, parameter in network.named_parameters():
         theirs = translate(name)[0]
-        if name.startswith("predictor.serial0.steps.") and name.endswith("embedding"):
+        if name.startswith("predictor.serial.0.readouts.") and name.endswith("embedding"):
             theirs = "transformer.object_decoder.detect_head.0.pos_emb.weight"
         if parameter.requires_grad:
             gradients.setdefault(theirs, []).append(parameter.grad.flatten())
-    box_steps = network.get_parameter("predictor.serial0.steps.field_box.weight")
+    box_steps = network.get_parameter("predictor.serial.0.readouts.field_box.weight")
     gradients["transformer.object_decoder.detect_head.0.output_embeds.2.layers.0.weight"] = [
         box_steps.grad[2]
     ]
@@ -190,7 +190,7 @@ def test_the_mlp_baseline_follows_its_formulas(pose_tensors, recipe, registry, t
         save_as_the_authors(with_head(pose_tensors, head), tmp_path / "mlp.pth"), registry
     ).network
     with torch.no_grad():
-        (queries,) = network.detect(images_of(recipe), Search()).layers
+        (queries,) = network.detect(images_of(recipe), Search()).buckets[0].layers
         best = network.predict(images_of(recipe)).objects[0]
     top = queries.logits[0, :, 0].argmax()
     features, reference = queries.features[0, top], queries.reference[0, top]

@@ -34,7 +34,7 @@ def test_a_new_field_costs_the_detector_nothing(trained, schema_of, scene_batch,
         torch.testing.assert_close(network.predict(batch.images).labels, before.labels)
 
     changed = take_step(network, batch)
-    assert any(name.startswith("predictor.steps.steps.field_keypoints") for name in changed)
+    assert any(name.startswith("predictor.parallel.transformers.field_keypoints") for name in changed)
     assert not changed & base.state_dict().keys()
     with torch.no_grad():
         for old, new in zip(before.objects, network.predict(batch.images).objects, strict=True):
@@ -100,7 +100,9 @@ def test_more_learned_queries_keep_the_old_ones(trained):
     base = trained("detr-r50")
     decoder = base.architecture.decoder.model_copy(update={"queries": 9})
     network = transfer.extend(base, base.schema, base.architecture.model_copy(update={"decoder": decoder}))
-    assert torch.equal(network.detector.decoder.places[:6], base.detector.decoder.places)
+    assert torch.equal(
+        network.detector.decoder.position_embedding[:6], base.detector.decoder.position_embedding
+    )
 
 
 def test_a_run_adds_pose_with_the_fine_tuning_recipe(trained, eight_scenes, tmp_path, registry):

@@ -26,7 +26,7 @@ def test_frozen_stages_keep_their_statistics(build, batch_for):
     network = build("small", backbone={"frozen_stages": 2}).train()
     body = network.detector.encoder.backbone.body
     batch = batch_for(network)
-    network(batch.images, batch.targets, network.divisors(batch.targets))
+    network(batch)
     assert not body.layer1[0].conv2.weight.requires_grad and body.layer2[0].conv1.weight.requires_grad
     assert torch.all(body.layer1[0].bn1.running_mean == 0) and torch.any(body.layer2[0].bn1.running_mean != 0)
 

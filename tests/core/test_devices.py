@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from obj2seq.core import criterion, matcher
+from obj2seq.core.matcher import assignment
 from obj2seq.layers.op import attention
 
 SPECS = Path(__file__).parents[2] / "examples" / "specs"
@@ -44,14 +44,14 @@ class Strict(TorchDispatchMode):
 def test_a_step_reads_from_the_device_only_to_match(build, batch_for, monkeypatch, preset, tasks):
     network, waits = build(preset, tasks).to("meta").train(), []
 
-    def match(costs, group):
+    def to_host(costs):
         waits.append(costs)
-        return matcher.match(torch.rand(costs.shape), group)
+        return [torch.rand(own.shape) for own in costs]
 
     batch = batch_for(network, range(8))
     images = replace(batch.images.map(lambda tensor: tensor.to("meta")), padded=True)
     divisors = network.divisors(batch.targets)
-    monkeypatch.setattr(criterion, "match", match)
+    monkeypatch.setattr(assignment, "to_host", to_host)
     monkeypatch.setattr(attention, "_has_kernel", lambda device: True)
     monkeypatch.setattr(torch, "autocast", lambda *arguments, **keywords: nullcontext())
     with Strict():

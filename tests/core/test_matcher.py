@@ -4,7 +4,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from obj2seq.core.matcher import match
+from obj2seq.core.matcher.assignment import least_total_cost, pair_up
+
+
+def match(costs, group):
+    return pair_up(least_total_cost, costs.clone(), group, 0)
 
 
 def cheapest(costs):
@@ -23,9 +27,9 @@ def test_each_group_is_matched_one_to_one_at_the_least_cost(groups, queries, see
     assert len(matches.layer) == 2 * sum(min(groups.count(own), queries) for own in set(groups))
     for layer in range(2):
         for own in set(groups):
-            pairs = matches.take((matches.layer == layer) & (group[matches.object] == own))
+            pairs = matches.take(((matches.layer == layer) & (group[matches.object] == own)).nonzero()[:, 0])
             assert len(pairs.query.unique()) == len(pairs.object.unique()) == len(pairs.object)
-            total = costs[pairs.object, layer, pairs.query].sum().item()
+            total = costs[pairs.object, layer, pairs.query - own * queries].sum().item()
             assert abs(total - cheapest(costs[group == own, layer])) < 1e-4
 
 

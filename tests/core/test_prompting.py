@@ -74,8 +74,8 @@ def test_a_threshold_only_drops_what_scores_below_it(build, batch_for, preset):
 def test_training_retains_every_class_that_has_objects(build, batch_for):
     network = build("nano", indicator={"train_absent": 0})
     batch = batch_for(network, range(8))
-    groups = network.detect(batch.images, Search(batch.targets)).groups
+    groups = network.detect(batch.images, Search(batch.targets)).buckets[0].groups
     image, classes = batch.targets.image, batch.targets.objects.classes
-    own = groups.lookup[image, classes]
+    own = groups.of_objects
     assert torch.equal(groups.image[own], image)
     assert torch.equal(groups.classes[own], classes)

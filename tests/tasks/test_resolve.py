@@ -5,7 +5,7 @@ import torch
 
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resolve import resolve
-from obj2seq.tasks.schema import Schema, Weights
+from obj2seq.tasks.schema import Schema, TermWeights
 from obj2seq.tasks.spec import TaskSpec
 from tests.plugins.conftest import coco_table
 
@@ -60,9 +60,9 @@ def test_a_class_has_the_fields_of_the_tasks_that_name_it(schema_of, table):
 def test_weights_come_from_matching_then_losses_then_the_kind(schema_of):
     weights = schema_of(AGE + "matching: {age.l1: 3, box.l1: 1}\nlosses: {box.l1: 7}").weights
     assert [weights[name] for name in ("age.l1", "box.l1", "box.giou")] == [
-        Weights(3, 3),
-        Weights(7, 1),
-        Weights(2, 2),
+        TermWeights(3, 3),
+        TermWeights(7, 1),
+        TermWeights(2, 2),
     ]
     assert set(schema_of(AGE + "losses: {age.l1: 0}").fields["age"].terms) == set()
 

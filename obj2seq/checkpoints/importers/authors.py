@@ -11,9 +11,9 @@ from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.importers import published
 from obj2seq.checkpoints.importers.classes import COCO, unnamed_rows
 from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK, Preprocessing
-from obj2seq.checkpoints.importers.weights import Rule, Weights, fused
+from obj2seq.checkpoints.importers.weights import Rule, SourceWeights, fused
 from obj2seq.core.config import Architecture
-from obj2seq.core.predictor.part import module_key
+from obj2seq.core.predictor.fields import module_key
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.schema import Schema
 
@@ -34,8 +34,8 @@ RULES = [
     Rule(rf"{_INDICATOR}\.project\.1", f"{_THEIR_INDICATOR}.vector_ln"),
     Rule(rf"{_INDICATOR}\.blocks", f"{_THEIR_INDICATOR}.prompt_blocks"),
     Rule(rf"{_INDICATOR}\.score", f"{_THEIR_INDICATOR}.classifier_label.0"),
-    Rule(rf"{DECODER}\.patterns", f"{SIGN}position_patterns.weight"),
-    Rule(rf"{DECODER}\.places", f"{SIGN}position.weight"),
+    Rule(rf"{DECODER}\.content_embedding", f"{SIGN}position_patterns.weight"),
+    Rule(rf"{DECODER}\.position_embedding", f"{SIGN}position.weight"),
     Rule(rf"{DECODER}\.reference\.layers\.0", f"{SIGN}reference_points"),
     Rule(rf"{DECODER}\.layers", f"{SIGN}object_decoder_layers"),
     Rule(rf"{DECODER}\.scores\.(\d+)", rf"{_HEAD}.\1.classifier"),
@@ -44,12 +44,12 @@ RULES = [
     Rule(r"\.hidden\.", ".feature_linear.0."),
     Rule(r"\.classes\.weight", ".W", lambda vector: vector.reshape(-1, vector.shape[-1])),
     Rule(r"(classifier|classifier_label\.0)(\.classes)?\.bias", r"\1.b"),
-    *fused(r"(serial\d+)\.self_attention", r"\1.self_attn.qkv."),
-    Rule(r"(serial\d+)\.self_attention\.output", r"\1.self_attn.proj"),
+    *fused(r"(serial\.\d+)\.self_attention", r"\1.self_attn.qkv."),
+    Rule(r"(serial\.\d+)\.self_attention\.output", r"\1.self_attn.proj"),
     Rule(r"\.mlps\.field_keypoints\.", ".output_layer."),
     # The keypoints' MLP has two outputs that nothing reads.
     Rule(r"(output_layer\.layers\.2\.)", r"\1", lambda last: last[2:]),
-    Rule(r"predictor\.serial", f"{_HEAD}."),
+    Rule(r"predictor\.serial\.", f"{_HEAD}."),
     *published.DEFORMABLE_RULES,
     *fused("attention", "attention.in_proj_"),
     Rule(r"attention\.output\.", "attention.out_proj."),
@@ -84,13 +84,13 @@ def _is_set(arguments: Any, dotted: str) -> bool:
     return arguments is True
 
 
-def _prompts(weights: Weights, arguments: Mapping[str, Any]) -> str:
+def _prompts(weights: SourceWeights, arguments: Mapping[str, Any]) -> str:
     if not weights.has(f"{_INDICATOR}.project.0."):
         return "random"
     return "frozen-clip" if _is_set(arguments, "PROMPT_INDICATOR.CLASS_PROMPTS.fix_class_prompts") else "clip"
 
 
-def _steps(weights: Weights, architecture: Architecture, schema: Schema) -> dict[str, Tensor]:
+def _steps(weights: SourceWeights, architecture: Architecture, schema: Schema) -> dict[str, Tensor]:
     """The file numbers its steps through the whole sequence; we keep them by field."""
     ready = {}
     for head in range(architecture.decoder.layers if architecture.decoder.refine else 1):
@@ -98,7 +98,7 @@ def _steps(weights: Weights, architecture: Architecture, schema: Schema) -> dict
         for name, field in schema.fields.items():
             stop, ours = (
                 start + field.kind.tokens * field.kind.width,
-                f"predictor.serial{head}.steps.{module_key(name)}",
+                f"predictor.serial.{head}.readouts.{module_key(name)}",
             )
             ready[f"{ours}.embedding"] = weights.take(f"{_HEAD}.{head}.pos_emb.weight")[start:stop]
             for tensor in ("weight", "bias"):
@@ -114,7 +114,7 @@ def read(
     path: Path, tensors: dict[str, Tensor], arguments: Mapping[str, Any], registry: Registry
 ) -> Checkpoint:
     refine = _refines(tensors)
-    weights = Weights(path, tensors, RULES, _ALIASES if refine else [*_ALIASES, _SHARED_HEAD])
+    weights = SourceWeights(path, tensors, RULES, _ALIASES if refine else [*_ALIASES, _SHARED_HEAD])
     prompted, sequence = weights.has(f"{_THEIR_INDICATOR}."), weights.has(f"{_HEAD}.0.output_embeds.")
     posed = weights.has(f"{_HEAD}.0.output_embeds.4.") or weights.has(f"{_HEAD}.0.output_layer.")
     count = len(weights[f"{_INDICATOR}.prompts"]) if prompted else published.classifier_rows(weights)

@@ -10,7 +10,7 @@ from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.importers import published
 from obj2seq.checkpoints.importers.classes import unnamed_rows
 from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK, Preprocessing
-from obj2seq.checkpoints.importers.weights import Rule, Weights, fused, share
+from obj2seq.checkpoints.importers.weights import Rule, SourceWeights, fused, share
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 
@@ -32,7 +32,7 @@ _COMMON = [
 ]
 _DENSE = [
     Rule(rf"{NECK}\.projections\.0\.0", "input_proj"),
-    Rule(rf"{DECODER}\.places", "query_embed.weight"),
+    Rule(rf"{DECODER}\.position_embedding", "query_embed.weight"),
     Rule(rf"{DECODER}\.norm", "transformer.decoder.norm"),
     Rule(rf"{DECODER}\.scores\.0\.classes", "class_embed"),
     Rule(rf"{DECODER}\.boxes\.0", "bbox_embed"),
@@ -44,8 +44,8 @@ _DENSE = [
 _DEFORMABLE = [
     Rule(rf"{NECK}\.projections", "input_proj"),
     Rule(rf"{NECK}\.level_embedding", "transformer.level_embed"),
-    Rule(rf"{DECODER}\.places", "query_embed.weight", share(0, 2, 1)),
-    Rule(rf"{DECODER}\.patterns", "query_embed.weight", share(1, 2, 1)),
+    Rule(rf"{DECODER}\.position_embedding", "query_embed.weight", share(0, 2, 1)),
+    Rule(rf"{DECODER}\.content_embedding", "query_embed.weight", share(1, 2, 1)),
     Rule(rf"{DECODER}\.reference\.layers\.0", "transformer.reference_points"),
     Rule(rf"{DECODER}\.scores\.(\d+)\.classes", r"class_embed.\1"),
     Rule(rf"{DECODER}\.boxes", "bbox_embed"),
@@ -65,7 +65,9 @@ def read(
     dense = not any("sampling_offsets" in name for name in tensors)
     refine = any(name.startswith("transformer.decoder.bbox_embed.") for name in tensors)
     aliases = [(r"^transformer\.decoder\.bbox_embed\.", "bbox_embed.") if refine else published.SHARED_HEADS]
-    weights = Weights(path, tensors, _DENSE if dense else _DEFORMABLE, [published.PANOPTIC_PREFIX, *aliases])
+    weights = SourceWeights(
+        path, tensors, _DENSE if dense else _DEFORMABLE, [published.PANOPTIC_PREFIX, *aliases]
+    )
     # Dilation leaves no trace in the tensors, and the released files say it only in their names.
     dilated = arguments.get("dilation", "dc5" in path.name.lower())
     changes = {

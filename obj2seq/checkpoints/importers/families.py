@@ -67,14 +67,14 @@ def read(
     stored = {key: value for key, value in content.items() if key not in ("id2label", "label2id")}
     stored |= {key: value for key, value in _SIMPLIFIED.items() if hasattr(config, key)}
     settings = {
-        "foreign": {"config": stored, "spare_rows": len(spare)},
+        "imported": {"foreign": {"config": stored, "spare_rows": len(spare)}},
         "width": config.d_model,
         "feedforward": 2 * config.d_model,
         "prompts": "random",
         "top": config.num_queries,
         "backbone": {"name": config.backbone_config.model_type},
         "indicator": None,
-        "decoder": {"layers": config.decoder_layers + 1, "queries": config.num_queries, "source": "points"},
+        "decoder": {"layers": config.decoder_layers + 1, "queries": config.num_queries, "kind": "points"},
         "scoring": {"kind": "sigmoid"},
         "predictor": {"width": min(config.d_model, 128), "depth": 4},
     }

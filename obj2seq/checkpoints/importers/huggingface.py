@@ -9,7 +9,7 @@ from obj2seq.checkpoints.format import CONFIG, WEIGHTS, Checkpoint, read_json
 from obj2seq.checkpoints.importers import families, published
 from obj2seq.checkpoints.importers.classes import Rows, named_rows
 from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK, Preprocessing
-from obj2seq.checkpoints.importers.weights import DOWNLOAD_AGAIN, Rule, Weights, read_weights, share
+from obj2seq.checkpoints.importers.weights import DOWNLOAD_AGAIN, Rule, SourceWeights, read_weights, share
 from obj2seq.core.foreign import FAMILIES
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.registry import Registry
@@ -52,7 +52,7 @@ _COMMON = [
 _RULES = {
     "detr": [
         Rule(rf"{NECK}\.projections\.0\.0", "model.input_projection"),
-        Rule(rf"{DECODER}\.places", "model.query_position_embeddings.weight"),
+        Rule(rf"{DECODER}\.position_embedding", "model.query_position_embeddings.weight"),
         Rule(rf"{DECODER}\.norm", "model.decoder.layernorm"),
         Rule(rf"{DECODER}\.scores\.0\.classes", "class_labels_classifier"),
         Rule(rf"{DECODER}\.boxes\.0", "bbox_predictor"),
@@ -61,8 +61,8 @@ _RULES = {
     "deformable_detr": [
         Rule(rf"{NECK}\.projections", "model.input_proj"),
         Rule(rf"{NECK}\.level_embedding", "model.level_embed"),
-        Rule(rf"{DECODER}\.places", "model.query_position_embeddings.weight", share(0, 2, 1)),
-        Rule(rf"{DECODER}\.patterns", "model.query_position_embeddings.weight", share(1, 2, 1)),
+        Rule(rf"{DECODER}\.position_embedding", "model.query_position_embeddings.weight", share(0, 2, 1)),
+        Rule(rf"{DECODER}\.content_embedding", "model.query_position_embeddings.weight", share(1, 2, 1)),
         Rule(rf"{DECODER}\.reference\.layers\.0", "model.reference_points"),
         Rule(rf"{DECODER}\.scores\.(\d+)\.classes", r"class_embed.\1"),
         Rule(rf"{DECODER}\.boxes", "bbox_embed"),
@@ -163,7 +163,7 @@ def read_preprocessing(folder: Path) -> Preprocessing:
     return validate(_Processor, content, str(path)).preprocessing()
 
 
-def _backbone(config: _Detr, weights: Weights) -> dict[str, Any]:
+def _backbone(config: _Detr, weights: SourceWeights) -> dict[str, Any]:
     inner = config.backbone_config
     if inner is None:
         return {"name": config.backbone or "resnet50", "dilated": bool(config.dilation)}
@@ -174,7 +174,7 @@ def _backbone(config: _Detr, weights: Weights) -> dict[str, Any]:
     return published.resnet(weights)
 
 
-def _untie_heads(weights: Weights) -> None:
+def _untie_heads(weights: SourceWeights) -> None:
     """transformers ties later layers' heads to the first where the file has none of their own."""
     for head in ("class_embed", "bbox_embed"):
         first = {name: tensor for name, tensor in weights.tensors.items() if name.startswith(f"{head}.0.")}
@@ -205,17 +205,15 @@ def read(folder: Path, content: dict[str, Any], registry: Registry) -> Checkpoin
     pickled = (folder / PICKLED_WEIGHTS).is_file() and not (folder / WEIGHTS).is_file()
     path = folder / (PICKLED_WEIGHTS if pickled else WEIGHTS)
     aliases = _ALIASES if config.with_box_refine else [*_ALIASES, published.SHARED_HEADS]
-    weights = Weights(path, read_weights(path)[0], _RULES[family], aliases)
+    weights = SourceWeights(path, read_weights(path)[0], _RULES[family], aliases)
     if config.with_box_refine:
         _untie_heads(weights)
     changes = {
         "heads": config.encoder_attention_heads,
         "dropout": config.dropout,
         "backbone": _backbone(config, weights),
-        "decoder": {
-            "refine": config.with_box_refine,
-            "norm_between": family == "detr" and config.auxiliary_loss,
-        },
+        "decoder": {"refine": config.with_box_refine},
+        "imported": {"norm_between": family == "detr" and config.auxiliary_loss},
         "scoring": {"background_weight": config.eos_coefficient},
     }
     rows = config.rows(published.classifier_rows(weights) - (family == "detr"))

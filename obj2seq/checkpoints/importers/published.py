@@ -9,11 +9,11 @@ from torch import Tensor
 from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Checkpoint, blank_network
 from obj2seq.checkpoints.importers.classes import STUFF, Rows
-from obj2seq.checkpoints.importers.weights import Rule, Weights
-from obj2seq.core.backbone import IMAGENET_MEAN, IMAGENET_STD
+from obj2seq.checkpoints.importers.weights import Rule, SourceWeights
 from obj2seq.core.config import Architecture
+from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD
 from obj2seq.core.network import Network
-from obj2seq.core.predictor.part import module_key
+from obj2seq.core.predictor.fields import module_key
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
@@ -64,7 +64,7 @@ class Preprocessing(Settings):
         }
 
 
-def resnet(weights: Weights) -> dict[str, Any]:
+def resnet(weights: SourceWeights) -> dict[str, Any]:
     """The backbone settings of a file's plain ResNet."""
     stages = [f"{BACKBONE}.body.layer{stage}" for stage in (1, 2, 3, 4)]
     channels = [len(weights[f"{stage}.0.conv1.weight"]) for stage in stages]
@@ -77,7 +77,7 @@ def resnet(weights: Weights) -> dict[str, Any]:
     }
 
 
-def architecture_of(weights: Weights, preset: str, changes: dict[str, Any]) -> Architecture:
+def architecture_of(weights: SourceWeights, preset: str, changes: dict[str, Any]) -> Architecture:
     """A preset's architecture, at the sizes of the file's tensors, with what else the file says."""
     settings = presets.merge(presets.read(preset)["model"], changes)
     feedforward, width = weights[f"{DECODER}.layers.0.feedforward.expand.weight"].shape
@@ -87,7 +87,7 @@ def architecture_of(weights: Weights, preset: str, changes: dict[str, Any]) -> A
         "encoder": {"layers": weights.length(f"{NECK}.layers")},
         "decoder": {
             "layers": weights.length(f"{DECODER}.layers"),
-            "queries": len(weights[f"{DECODER}.places"]),
+            "queries": len(weights[f"{DECODER}.position_embedding"]),
         },
     }
     if settings["encoder"]["kind"] == "deformable":
@@ -118,9 +118,12 @@ def _panoptic_task(classes: Sequence[ModelClass], registry: Registry) -> TaskSpe
     return spec.model_copy(update={"sequence": [spec.sequence[0], segment]})
 
 
-def _mask_head(weights: Weights, network: Network) -> dict[str, Tensor]:
+def _mask_head(weights: SourceWeights, network: Network) -> dict[str, Tensor]:
     """The tensors of the segment's step. DETR's head ignores the step's tokens, so their layers are zero."""
-    step, kind = f"predictor.steps.steps.{module_key(_SEGMENT)}.", network.schema.fields[_SEGMENT].kind
+    step, kind = (
+        f"predictor.parallel.transformers.{module_key(_SEGMENT)}.",
+        network.schema.fields[_SEGMENT].kind,
+    )
     spelled = {
         spelling: tensor for name, tensor in weights.tensors.items() for spelling in (name, f"detr.{name}")
     }
@@ -137,7 +140,7 @@ def _mask_head(weights: Weights, network: Network) -> dict[str, Tensor]:
 
 
 def assemble(
-    weights: Weights,
+    weights: SourceWeights,
     architecture: Architecture,
     schema: Schema,
     preprocessing: Preprocessing,
@@ -151,18 +154,22 @@ def assemble(
     return Checkpoint(network.eval(), preprocessing.resize, FINE_TUNE)
 
 
-def classifier_rows(weights: Weights) -> int:
+def classifier_rows(weights: SourceWeights) -> int:
     return len(weights[f"{DECODER}.scores.0.classes.bias"])
 
 
 def import_detr(
-    weights: Weights, changes: dict[str, Any], rows: Rows, preprocessing: Preprocessing, registry: Registry
+    weights: SourceWeights,
+    changes: dict[str, Any],
+    rows: Rows,
+    preprocessing: Preprocessing,
+    registry: Registry,
 ) -> Checkpoint:
     """DETR or Deformable DETR. Under a softmax, rows that stand for no class join the background."""
     softmax = not any("sampling_offsets" in name for name in weights.tensors)
     spare = [row for row in range(classifier_rows(weights)) if row not in rows]
     changes = presets.merge(
-        changes, {"prompts": "random", "scoring": {"background": len(spare) if softmax else 1}}
+        changes, {"prompts": "random", "imported": {"background_logits": len(spare) if softmax else 1}}
     )
     architecture = architecture_of(weights, "detr-r50" if softmax else "deformable-detr-r50", changes)
     ready = {}

@@ -68,7 +68,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
-class Weights:
+class SourceWeights:
     """A file's tensors, asked for by our names. Every one of them must find its place."""
 
     def __init__(

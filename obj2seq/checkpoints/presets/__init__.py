@@ -16,6 +16,8 @@ def names() -> list[str]:
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """`base` with `changes` laid over it, key by key at every depth."""
     merged = dict(base)
+    if "kind" in base and changes.get("kind", base["kind"]) != base["kind"]:
+        merged.pop("options", None)  # They were those of another part.
     for key, value in changes.items():
         both_nested = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = merge(base[key], value) if both_nested else value

@@ -5,6 +5,7 @@ model:
   feedforward: 128
   prompts: random
   backbone:
+    kind: timm
     name: resnet10t
     options: {stem_width: 16, channels: [32, 64, 96, 128]}
     pretrained: false

@@ -10,7 +10,7 @@ model:
   encoder: {kind: deformable, layers: 6, levels: 3, extra_level: true}
   indicator:
     {blocks: 2, tokens: all, evidence: false, loss: 0.25, retain: 20, train_retain: 20, train_absent: 0}
-  decoder: {layers: 4, queries: 100, source: points, query_positions: false, refine: false}
+  decoder: {layers: 4, queries: 100, kind: points, query_positions: false, refine: false}
   scoring: {kind: objectness, class_probability: true, quality: false}
   predictor: {serial: [box, keypoints], serial_head: sequence, width: 128, fine_levels: 1, depth: 4}
 input: {size: 800, max_size: 1333, multiple: 1}

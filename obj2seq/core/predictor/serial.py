@@ -1,24 +1,26 @@
 """The paper's predictors: one number a step, and its baseline of an MLP per field."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from obj2seq.core.config import Architecture
-from obj2seq.core.decoder import reference_logits
-from obj2seq.core.detections import Features
-from obj2seq.core.predictor.part import Chosen, Decoded, Part, Rows, module_key, spread, take
+from obj2seq.core.decoder.base import reference_logits
+from obj2seq.core.detections import Chosen, Features, Groups
+from obj2seq.core.part import BuildContext
+from obj2seq.core.predictor.fields import Decoded, FieldPredictor, module_key
+from obj2seq.core.tensors import Rows, spread, take, without_gradients
 from obj2seq.layers.attention import Attention
-from obj2seq.layers.blocks import AddNorm, ExactMLP, prior_logit
+from obj2seq.layers.blocks import AddNorm, Float32MLP, prior_logit
 from obj2seq.layers.deformable import DeformableAttention, without_padding
 from obj2seq.layers.levels import Levels
+from obj2seq.layers.precision import keep_float32
 from obj2seq.layers.roles import declare_role
 from obj2seq.tasks import geometry
 from obj2seq.tasks.head import Estimate, Frame
 from obj2seq.tasks.kind import Kind
 from obj2seq.tasks.objects import BOX
-from obj2seq.tasks.schema import Field
 
 
 def _estimate(kind: Kind, numbers: Tensor, frame: Frame) -> Estimate:
@@ -26,13 +28,16 @@ def _estimate(kind: Kind, numbers: Tensor, frame: Frame) -> Estimate:
     return Estimate(kind.decode(logits, frame), logits)
 
 
-class FieldMLPs(Part):
-    def __init__(self, architecture: Architecture, fields: dict[str, Field], layers: range) -> None:
-        super().__init__(fields, layers)
+class MLPPredictor(FieldPredictor):
+    """One MLP for each field, on the query alone."""
+
+    def __init__(self, context: BuildContext, names: Sequence[str], layers: range) -> None:
+        super().__init__(context.schema, names, layers)
+        architecture, fields = context.architecture, self.fields
         hidden = [architecture.width] * 3
         self.mlps = nn.ModuleDict(
             {
-                module_key(n): ExactMLP(*hidden, f.kind.tokens * f.kind.width).start_at()
+                module_key(n): Float32MLP(*hidden, f.kind.tokens * f.kind.width).start_at()
                 for n, f in fields.items()
             }
         )
@@ -46,7 +51,7 @@ class FieldMLPs(Part):
         return decoded
 
 
-class Steps(nn.Module):
+class Readout(nn.Module):
     """The embedding and the linear read-out of each of a field's steps."""
 
     def __init__(self, width: int, bias: list[float]) -> None:
@@ -55,6 +60,7 @@ class Steps(nn.Module):
         self.weight = nn.Parameter(torch.zeros(len(bias), width))
         self.bias = nn.Parameter(torch.tensor(bias))
         declare_role(self, "weight", decay=True, matrix=True)
+        keep_float32(self, "weight", "bias")
 
 
 @dataclass(frozen=True)
@@ -72,26 +78,32 @@ class _State:
         return _State(*(take(tensor, rows) for tensor in vars(self).values()))
 
 
-class NumberSequence(Part):
-    def __init__(self, architecture: Architecture, fields: dict[str, Field], layers: range) -> None:
-        super().__init__(fields, layers)
-        a = architecture
+class SerialPredictor(FieldPredictor):
+    """One number a step. Each step attends to the earlier ones and samples the memory."""
+
+    def __init__(self, context: BuildContext, names: Sequence[str], layers: range) -> None:
+        super().__init__(context.schema, names, layers)
+        a, fields = context.architecture, self.fields
         self.self_attention = Attention(a.width, a.heads)
         self.self_norm = AddNorm(a.width, a.dropout)
         self.cross_attention = DeformableAttention(a.width, a.heads, a.levels, a.points, project_values=False)
         self.cross_norm = AddNorm(a.width, a.dropout)
-        self.objectness = Steps(a.width, [prior_logit(0.01)]) if a.scoring.kind == "step" else None
+        self.objectness = Readout(a.width, [prior_logit(0.01)]) if a.scoring.kind == "step" else None
         biases = {name: [0.0] * (field.kind.tokens * field.kind.width) for name, field in fields.items()}
         if BOX in biases and layers.start == 0:
             biases[BOX] = [0.0, 0.0, -2.0, -2.0]
-        self.steps = nn.ModuleDict({module_key(name): Steps(a.width, bias) for name, bias in biases.items()})
+        self.readouts = nn.ModuleDict(
+            {module_key(name): Readout(a.width, bias) for name, bias in biases.items()}
+        )
 
-    def _run(self, steps: nn.Module, state: _State, memory: Levels, moves: int = 0) -> tuple[Tensor, _State]:
+    def _run(
+        self, readout: nn.Module, state: _State, memory: Levels, moves: int = 0
+    ) -> tuple[Tensor, _State]:
         """A field's numbers, [M, steps]. The first `moves` of them shift the reference."""
-        assert isinstance(steps, Steps)
+        assert isinstance(readout, Readout)
         token, reference, image, keys, values, taken = vars(state).values()
         attention, numbers = self.self_attention, []
-        for step, embedding in enumerate(steps.embedding):
+        for step, embedding in enumerate(readout.embedding):
             token = token + embedding
             query, key, value = (
                 project(token).unflatten(-1, (attention.heads, -1))[:, None]
@@ -101,13 +113,13 @@ class NumberSequence(Part):
             taken = nn.functional.pad(taken, (0, 1), value=True)
             # With one query a sequence, products and sums beat a batch of tiny matrix multiplications.
             affinity = (query * keys).sum(-1) * key.shape[-1] ** -0.5
-            # As wide as the residual: a CPU is several times slower at broadcasting bfloat16 weights.
+            # In the token's type, as a CPU is several times slower at broadcasting bfloat16.
             weights = affinity.masked_fill(~taken[..., None], -torch.inf).softmax(1, dtype=token.dtype)
             token = self.self_norm(token, attention.output((weights[..., None] * values).sum(1).flatten(1)))
             token = self.cross_norm(
                 token, self.cross_attention(token[:, None], reference[:, None], memory, image)[:, 0]
             )
-            numbers.append((token.float() * steps.weight[step]).sum(-1) + steps.bias[step])
+            numbers.append((token.float() * readout.weight[step]).sum(-1) + readout.bias[step])
             token = token.detach()
             if step < moves:
                 axis = torch.arange(reference.shape[1], device=reference.device) == step
@@ -121,9 +133,24 @@ class NumberSequence(Part):
         state = _State(chosen.features, chosen.reference.detach(), chosen.image, none, none, taken)
         return (None, state) if self.objectness is None else self._run(self.objectness, state, memory)
 
-    def score(self, chosen: Chosen, features: Features) -> Tensor | None:
-        """Objectness logits, [M, 1], where they are the sequence's first step."""
-        return self._begin(chosen, without_padding(features.memory))[0]
+    @staticmethod
+    def _every_query(queries: Tensor, reference: Tensor, groups: Groups) -> Chosen:
+        image = groups.image[:, None].expand(queries.shape[:2]).flatten()
+        # The objectness and the box do not depend on the class.
+        return Chosen(queries.flatten(0, 1), reference.flatten(0, 1), None, image, torch.zeros_like(image))
+
+    def score(self, queries: Tensor, reference: Tensor, features: Features, groups: Groups) -> Tensor:
+        logits, _ = self._begin(
+            self._every_query(queries, reference, groups), without_padding(features.memory)
+        )
+        assert logits is not None
+        return logits.unflatten(0, queries.shape[:2])
+
+    def box(self, queries: Tensor, reference: Tensor, features: Features, groups: Groups) -> Tensor:
+        chosen = self._every_query(queries, reference, groups)
+        with without_gradients():
+            pixels = self(chosen, features, {BOX: None})[BOX].passes[-1].value
+        return geometry.to_unit(pixels, features.images.sizes[chosen.image]).unflatten(0, queries.shape[:2])
 
     def forward(self, chosen: Chosen, features: Features, plan: dict[str, Rows]) -> dict[str, Decoded]:
         memory, count = without_padding(features.memory), chosen.features.shape[0]
@@ -131,11 +158,11 @@ class NumberSequence(Part):
         decoded = {}
         for name, rows in plan.items():
             numbers, after = self._run(
-                self.steps[module_key(name)], state.take(rows), memory, 2 * (name == BOX)
+                self.readouts[module_key(name)], state.take(rows), memory, 2 * (name == BOX)
             )
             if name == BOX:
                 box = (numbers + reference_logits(take(chosen.reference, rows))).sigmoid()
-                chosen = replace(chosen, box=spread(box, rows, count))
+                chosen = chosen.with_box(spread(box, rows, count))
                 estimate = Estimate(geometry.from_unit(box, features.images.sizes[after.image]))
             else:
                 estimate = _estimate(self.fields[name].kind, numbers, chosen.take(rows).frame(features))
@@ -146,7 +173,7 @@ class NumberSequence(Part):
 
     @staticmethod
     def _merge(before: _State, after: _State, rows: Rows, has: Tensor) -> _State:
-        """All sequences, of which those whose class `has` the field went on."""
+        """The state of all sequences after a field. Those whose class lacks it (`has`) stay as `before`."""
         count, done = has.shape[0], before.taken.shape[1]
         keys, values = (
             torch.cat([old.to(new), spread(new[:, done:], rows, count)], 1)

@@ -1,34 +1,47 @@
-"""Encoders: from the backbone's stages to the memory that everything else reads."""
+"""Necks: from the backbone's stages to the memory that everything else reads."""
 
 import math
 from functools import partial
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from obj2seq.core.backbone import Backbone
 from obj2seq.core.config import Architecture
-from obj2seq.core.detections import Features
+from obj2seq.core.part import BuildContext, Part
 from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import AddNorm, ConvNorm, FeedForward
 from obj2seq.layers.deformable import DeformableAttention
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.objects import Images
+
+
+class Neck(Part):
+    """Turns the backbone's last `encoder.levels` stages into the memory. `model.encoder.kind` chooses it."""
+
+    sort = "neck"
+
+    def forward(self, stages: list[Tensor], shares: Tensor | None) -> tuple[Levels, Tensor | None]:
+        """The memory, and optionally a position encoding [B, S, width] for dense attention to it.
+
+        `stages` have `context.neck_channels`. Make the memory with `Levels.of(maps, shares)` from
+        `context.memory_levels` maps [B, width, h, w], finest first.
+        """
+        raise NotImplementedError
 
 
 class EncoderLayer(nn.Module):
     """Self-attention among tokens, dense or deformable, then a feed-forward."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, deformable: bool) -> None:
         super().__init__()
         a = architecture
         self.attention = (
             DeformableAttention(a.width, a.heads, a.levels, a.points)
-            if a.encoder.kind == "deformable"
+            if deformable
             else Attention(a.width, a.heads, a.dropout)
         )
         self.norm = AddNorm(a.width, a.dropout)
@@ -43,13 +56,16 @@ class EncoderLayer(nn.Module):
         return memory.with_tokens(self.feedforward(self.norm(memory.tokens, update)))
 
 
-class TransformerNeck(nn.Module):
-    """The encoders of DETR (dense) and of Deformable DETR and the paper."""
+class TransformerNeck(Neck):
+    """Layers of self-attention among the tokens of all levels."""
 
-    def __init__(self, architecture: Architecture, channels: tuple[int, ...]) -> None:
-        super().__init__()
+    dense: ClassVar[bool]
+
+    def __init__(self, context: BuildContext, options: Any) -> None:
+        super().__init__(context, options)
+        architecture, channels = context.architecture, context.neck_channels
         width, settings = architecture.width, architecture.encoder
-        self.dense, self.recompute = settings.kind == "dense", settings.recompute
+        self.recompute = settings.recompute
         convolutions = [nn.Conv2d(count, width, 1) for count in channels]
         if settings.extra_level:
             convolutions.append(nn.Conv2d(channels[-1], width, 3, 2, 1))
@@ -62,7 +78,9 @@ class TransformerNeck(nn.Module):
         self.level_embedding = None if self.dense else nn.Parameter(torch.randn(len(convolutions), width))
         if self.level_embedding is not None:
             declare_role(self, "level_embedding", decay=True)
-        self.layers = nn.ModuleList(EncoderLayer(architecture) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(
+            EncoderLayer(architecture, not self.dense) for _ in range(settings.layers)
+        )
         for convolution in [] if self.dense else convolutions:
             nn.init.xavier_uniform_(convolution.weight)
             nn.init.zeros_(convolution.bias)  # type: ignore[arg-type]
@@ -83,14 +101,35 @@ class TransformerNeck(nn.Module):
         return memory, positions
 
 
-class LightNeck(nn.Module):
+class DenseNeck(TransformerNeck):
+    """DETR's encoder, in which every token attends to every other."""
+
+    name = "dense"
+    dense = True
+
+
+class DeformableNeck(TransformerNeck):
+    """The encoder of Deformable DETR and of the paper."""
+
+    name = "deformable"
+    dense = False
+
+
+class LightNeck(Neck):
     """Attention on the coarsest level only, then convolutions down the pyramid and up again."""
 
-    def __init__(self, architecture: Architecture, channels: tuple[int, ...]) -> None:
-        super().__init__()
+    name = "light"
+
+    def __init__(self, context: BuildContext, options: Any) -> None:
+        super().__init__(context, options)
+        architecture, channels = context.architecture, context.neck_channels
+        if architecture.encoder.extra_level:
+            raise UserError("model.encoder.extra_level: the light neck has no extra level.")
         width = architecture.width
         self.projections = nn.ModuleList(ConvNorm(count, width, active=False) for count in channels)
-        self.layers = nn.ModuleList(EncoderLayer(architecture) for _ in range(architecture.encoder.layers))
+        self.layers = nn.ModuleList(
+            EncoderLayer(architecture, deformable=False) for _ in range(architecture.encoder.layers)
+        )
         self.descend = nn.ModuleList(self._mixer(width) for _ in channels[1:])
         self.ascend = nn.ModuleList(self._mixer(width) for _ in channels[1:])
 
@@ -118,21 +157,3 @@ class LightNeck(nn.Module):
             maps[level] = merged + self.ascend[level - 1](merged)
         memory = Levels.of(maps, shares)
         return memory.with_tokens(F.layer_norm(memory.tokens, memory.tokens.shape[-1:])), None
-
-
-class Encoder(nn.Module):
-    def __init__(self, architecture: Architecture, pretrained: bool) -> None:
-        super().__init__()
-        self.backbone = Backbone(architecture.backbone, pretrained)
-        self.levels = architecture.encoder.levels
-        if self.levels > len(self.backbone.channels):
-            raise UserError(
-                f"model.encoder.levels: the backbone has only {len(self.backbone.channels)} stages."
-            )
-        neck = LightNeck if architecture.encoder.kind == "light" else TransformerNeck
-        self.neck = neck(architecture, self.backbone.channels[-self.levels :])
-
-    def forward(self, images: Images) -> Features:
-        stages = self.backbone(images)
-        memory, positions = self.neck(stages[-self.levels :], Features.shares(images))
-        return Features(images, stages, memory, positions)

@@ -1,24 +1,27 @@
-"""The default predictor: a step decodes a whole field.
+"""Decoding a whole field at once, which is the default.
 
 A field's tokens attend to each other, to the earlier fields and to the image. A kind may ask for several
 passes, in which each token samples where it last pointed.
 """
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from obj2seq.core.config import PredictorSettings
-from obj2seq.core.detections import Detector, Features
-from obj2seq.core.predictor.part import Chosen, Decoded, Part, Rows, module_key, spread, take
+from obj2seq.core.detections import Chosen, Features
+from obj2seq.core.part import BuildContext
+from obj2seq.core.predictor.fields import Decoded, FieldPredictor, module_key
+from obj2seq.core.tensors import Rows, spread, take
 from obj2seq.layers.attention import Attention
-from obj2seq.layers.blocks import MLP, AddNorm, ExactMLP, FeedForward
+from obj2seq.layers.blocks import MLP, AddNorm, FeedForward, Float32MLP
 from obj2seq.layers.deformable import DeformableAttention, sample_points, without_padding
 from obj2seq.layers.levels import Levels, sines
 from obj2seq.tasks import geometry
 from obj2seq.tasks.head import Estimate, Head, HeadSizes, View
 from obj2seq.tasks.kind import Kind
-from obj2seq.tasks.schema import Field
 
 _POINTS = 4
 _CLOSE_UP = 0.25
@@ -29,7 +32,7 @@ class LinearHead(Head):
     def __init__(self, kind: Kind, width: int) -> None:
         super().__init__()
         self.kind = kind
-        self.read = ExactMLP(width, kind.width).start_at()
+        self.read = Float32MLP(width, kind.width).start_at()
 
     def forward(self, tokens: Tensor, view: View, previous: Estimate | None) -> Estimate:
         logits = self.read(tokens)
@@ -37,10 +40,12 @@ class LinearHead(Head):
 
 
 class Pass(nn.Module):
+    """A field's tokens sample the image, then attend to each other and to the earlier fields."""
+
     def __init__(self, settings: PredictorSettings, levels: int) -> None:
         super().__init__()
         width = settings.width
-        self.place = nn.Linear(2, width)
+        self.position = nn.Linear(2, width)
         self.cross_attention = DeformableAttention(
             width, settings.heads, levels, _POINTS, project_values=False
         )
@@ -61,7 +66,7 @@ class Pass(nn.Module):
         centre, size = box.chunk(2, -1)
         if look_at is not None:
             box = torch.cat([look_at / view.frame.size[:, None], size * _CLOSE_UP], -1)
-        tokens = tokens + self.place(((box[..., :2] - centre) / size.clamp(min=1e-4)).to(tokens.dtype))
+        tokens = tokens + self.position(((box[..., :2] - centre) / size.clamp(min=1e-4)).to(tokens.dtype))
         tokens = self.cross_norm(tokens, self.cross_attention(tokens, box, pyramid, view.image))
         seen, visible = tokens, None
         if earlier:
@@ -70,22 +75,21 @@ class Pass(nn.Module):
         return self.feedforward(self.self_norm(tokens, self.self_attention(tokens, seen, seen, visible)))
 
 
-class Step(nn.Module):
+class FieldTransformer(nn.Module):
     """All the weights of one field, so that adding another changes none of them."""
 
-    def __init__(self, kind: Kind, settings: PredictorSettings, detector: Detector) -> None:
+    def __init__(self, kind: Kind, context: BuildContext) -> None:
         super().__init__()
-        width = settings.width
-        self.heads = settings.heads
-        self.stages = range(max(detector.finer_stages - settings.fine_levels, 0), detector.finer_stages)
-        channels = [detector.backbone_channels[stage] for stage in self.stages] + [
-            detector.width
-        ] * detector.levels
+        settings, query_width = context.architecture.predictor, context.architecture.width
+        width, self.heads = settings.width, settings.heads
+        self.stages = range(max(context.finer_stages - settings.fine_levels, 0), context.finer_stages)
+        channels = [context.backbone_channels[stage] for stage in self.stages]
+        channels += [query_width] * context.memory_levels
         self.projections = nn.ModuleList(nn.Linear(count, width) for count in channels)
         self.embedding = nn.Parameter(torch.randn(kind.tokens, width))
-        self.from_query = nn.Linear(detector.width, width)
+        self.from_query = nn.Linear(query_width, width)
         self.from_box = MLP(width, width, width)
-        sizes = HeadSizes(width, detector.width, detector.backbone_channels, settings.depth)
+        sizes = HeadSizes(width, query_width, context.backbone_channels, settings.depth)
         self.head = kind.head(sizes) or LinearHead(kind, width)
         self.passes = nn.ModuleList(Pass(settings, len(channels)) for _ in range(self.head.passes))
 
@@ -112,8 +116,8 @@ class Step(nn.Module):
 
         height, width = features.images.pixels.shape[2:]
         view = View(frame, chosen.image, chosen.features, sample, features.backbone, memory, (width, height))
-        place = sines(chosen.box * 8, self.embedding.shape[1] // 4, temperature=32).flatten(1)
-        start = self.from_query(chosen.features) + self.from_box(place.to(self.embedding.dtype))
+        position = sines(chosen.box * 8, self.embedding.shape[1] // 4, temperature=32).flatten(1)
+        start = self.from_query(chosen.features) + self.from_box(position.to(self.embedding.dtype))
         tokens = start[:, None] + self.embedding
         estimates: list[Estimate] = []
         for attend in self.passes:
@@ -123,15 +127,15 @@ class Step(nn.Module):
         return estimates, tokens.detach().mean(1)
 
 
-class FieldSteps(Part):
+class ParallelPredictor(FieldPredictor):
+    """A small transformer for each field. It sees a summary of the fields before it."""
+
     looks_from_box = True
 
-    def __init__(
-        self, settings: PredictorSettings, fields: dict[str, Field], layers: range, detector: Detector
-    ) -> None:
-        super().__init__(fields, layers)
-        self.steps = nn.ModuleDict(
-            {module_key(n): Step(f.kind, settings, detector) for n, f in fields.items()}
+    def __init__(self, context: BuildContext, names: Sequence[str], layers: range) -> None:
+        super().__init__(context.schema, names, layers)
+        self.transformers = nn.ModuleDict(
+            {module_key(name): FieldTransformer(field.kind, context) for name, field in self.fields.items()}
         )
 
     def forward(self, chosen: Chosen, features: Features, plan: dict[str, Rows]) -> dict[str, Decoded]:
@@ -139,7 +143,7 @@ class FieldSteps(Part):
         earlier: list[tuple[Tensor, Tensor]] = []
         for name, rows in plan.items():
             own = [(take(summary, rows), take(has, rows)) for summary, has in earlier]
-            estimates, summary = self.steps[module_key(name)](chosen.take(rows), features, own)
+            estimates, summary = self.transformers[module_key(name)](chosen.take(rows), features, own)
             decoded[name] = Decoded(rows, estimates)
             earlier.append((spread(summary, rows, chosen.image.shape[0]), self.has(name, chosen.classes)))
         return decoded

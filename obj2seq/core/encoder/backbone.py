@@ -1,11 +1,15 @@
-"""A timm model as a pyramid of feature maps."""
+"""Backbones: from images to a pyramid of feature maps."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import ConfigDict
 from torch import Tensor, nn
 
-from obj2seq.core.config import BackboneSettings
-from obj2seq.layers.norms import absorb_norms
+from obj2seq.core.part import BuildContext, Part
+from obj2seq.layers.fused import fuse_resnet
+from obj2seq.layers.norms import absorb_norms, fold_norms
 from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import Images
@@ -26,22 +30,58 @@ def normalise(images: Images, mean: Tensor, std: Tensor, dtype: torch.dtype) -> 
     return pixels
 
 
-class Backbone(nn.Module):
-    """Gives the last four stages, finest first."""
+class Backbone(Part):
+    """Turns images into feature maps. `model.backbone.kind` chooses it.
 
+    Its parameters are trained at `train.backbone_lr_factor` times the learning rate.
+    """
+
+    sort = "backbone"
+    channels: tuple[int, ...]
+    """The channels of each map that `forward` gives. A subclass sets it."""
     mean: Tensor
+    """[3, 1, 1], what `normalise` subtracts from pixels in 0..1. It is ImageNet's unless it is changed."""
     std: Tensor
+    """[3, 1, 1], what `normalise` then divides by."""
 
-    def __init__(self, settings: BackboneSettings, pretrained: bool) -> None:
-        super().__init__()
+    def __init__(self, context: BuildContext, options: Any) -> None:
+        super().__init__(context, options)
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None])
+        self.register_buffer("std", torch.tensor(IMAGENET_STD)[:, None, None])
+        declare_role(self, speed="backbone")
+
+    def normalise(self, images: Images) -> Tensor:
+        """The pixels as [B, 3, H, W] in the type of the weights, and zero on padding."""
+        return normalise(images, self.mean, self.std, next(self.parameters()).dtype)
+
+    def forward(self, images: Images) -> list[Tensor]:
+        """Maps [B, channels, h, w] that each span the whole canvas, finest first."""
+        raise NotImplementedError
+
+
+class TimmBackbone(Backbone):
+    """The last four stages of any timm model."""
+
+    name = "timm"
+
+    class Options(Backbone.Options):
+        """Passed to timm, such as `dynamic_img_size: true` for a ViT."""
+
+        # No text is allowed: a checkpoint could name a file or an address for timm to load.
+        model_config = ConfigDict(extra="allow")
+        __pydantic_extra__: dict[str, bool | int | list[int]]
+
+    def __init__(self, context: BuildContext, options: Any) -> None:
+        super().__init__(context, options)
         import timm
 
-        self.settings = settings
+        self.settings = settings = context.architecture.backbone
+        pretrained = context.pretrained
         if not timm.is_model(settings.name):
             raise UserError(
                 f"model.backbone.name: {unknown('timm model', settings.name, timm.list_models())}"
             )
-        options = settings.options | ({"output_stride": 16} if settings.dilated else {})
+        options = options.model_dump() | ({"output_stride": 16} if settings.dilated else {})
         try:
             self.body = timm.create_model(
                 settings.name, pretrained=pretrained and settings.pretrained, features_only=True, **options
@@ -57,36 +97,41 @@ class Backbone(nn.Module):
         # Padding to whole patches would shift the features against the image; stretching does not.
         stretches = self.flat and options.get("dynamic_img_size") and not options.get("dynamic_img_pad")
         self.multiple = self.body.feature_info.reduction()[0] if stretches else 1
-        self.foldable = settings.name.startswith(("resnet", "resnext", "wide_resnet"))
+        self.is_resnet = settings.name.startswith(("resnet", "resnext", "wide_resnet"))
         for name, default in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             self.register_buffer(
                 name, torch.tensor(self.body.pretrained_cfg.get(name, default))[:, None, None]
             )
-        declare_role(self, speed="backbone", decay=True, matrix=True)
+        declare_role(self, decay=True, matrix=True)
         self._freeze()
 
     def _freeze(self) -> None:
-        stages = self.body.feature_info.module_name()[: self.settings.frozen_stages]
-        if stages:
-            # Modules are listed in the order in which they run.
+        if stages := self.body.feature_info.module_name()[: self.settings.frozen_stages]:
+            # Modules are listed in the order in which they run. timm may have flattened their names.
             modules = list(self.body.named_modules())
-            last = stages[-1].replace(".", "_")
-            inside = [
-                f"{name.replace('.', '_')}_".removeprefix("model_").startswith(f"{last}_")
-                for name, _ in modules
-            ]
-            for _, module in modules[: len(inside) - inside[::-1].index(True)]:
+            prefix = stages[-1].replace(".", "_") + "_"
+            flat_names = [f"{name.replace('.', '_')}_".removeprefix("model_") for name, _ in modules]
+            last = max(position for position, name in enumerate(flat_names) if name.startswith(prefix))
+            for _, module in modules[: last + 1]:
                 for parameter in module.parameters(recurse=False):
                     parameter.requires_grad_(False)
         if self.settings.frozen_norm:
             for module in self.body.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.requires_grad_(False)
-            if self.foldable:
+            if self.is_resnet:
                 absorb_norms(self.body)
 
+    def fold_norms(self) -> None:
+        if self.is_resnet:
+            fold_norms(self.body)
+
+    def fuse(self) -> None:
+        if self.is_resnet:
+            fuse_resnet(self.body)
+
     def forward(self, images: Images) -> list[Tensor]:
-        pixels = normalise(images, self.mean, self.std, next(self.body.parameters()).dtype)
+        pixels = self.normalise(images)
         whole = tuple(-(-side // self.multiple) * self.multiple for side in pixels.shape[2:])
         stretched = pixels if whole == pixels.shape[2:] else F.interpolate(pixels, whole, mode="bilinear")
         try:

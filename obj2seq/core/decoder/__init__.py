@@ -1,0 +1,1 @@
+"""The object decoder, which turns groups of queries into scored objects."""

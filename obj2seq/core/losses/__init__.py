@@ -1,0 +1,1 @@
+"""The losses of image labels, proposals, scores and fields."""

@@ -1,0 +1,1 @@
+"""The matcher, which pairs true objects with queries."""

@@ -1,0 +1,67 @@
+"""A batch's labels as a training step uses them, and their pairing with queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from obj2seq.core.divisors import Divisors
+from obj2seq.core.tensors import Rows, send, take
+from obj2seq.tasks.head import Frame
+from obj2seq.tasks.objects import BOX, Images, Targets
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The labels of a batch with N objects."""
+
+    host: Targets
+    """On the CPU, for whatever decides a shape: reading from a GPU would mean waiting for it."""
+    targets: Targets
+    """The same on the network's device."""
+    frame: Frame | None
+    """The objects' boxes and their images' sizes, on the device; None if the model only labels images."""
+    divisors: Divisors
+    """Those of the whole step, on the device."""
+
+    @classmethod
+    def of(cls, host: Targets, images: Images, divisors: Divisors) -> "Truth":
+        """Send labels to the device that `images` are on."""
+        device = images.sizes.device
+        targets = host.map(lambda tensor: send(tensor, device))
+        objects, frame = targets.objects, None
+        if BOX in objects.fields:
+            frame = Frame(objects.box, images.sizes[targets.image], objects.classes)
+        return cls(host, targets, frame, divisors.to(device))
+
+    @property
+    def device(self) -> torch.device:
+        """The network's device."""
+        return self.targets.image.device
+
+
+@dataclass(frozen=True)
+class Matches:
+    """M pairs of a true object and a query, for all the decoder's layers."""
+
+    layer: Tensor
+    """[M] int64."""
+    object: Tensor
+    """[M] int64, the position among the batch's objects."""
+    query: Tensor
+    """[M] int64, the query's number in `Detections`."""
+
+    @staticmethod
+    def join(parts: Sequence["Matches"]) -> "Matches":
+        """Several sets of pairs on the host as one."""
+        stacked = [torch.stack([part.layer, part.object, part.query]) for part in parts]
+        return Matches(*torch.cat([torch.zeros(3, 0, dtype=torch.int64), *stacked], 1))
+
+    def take(self, rows: Rows) -> "Matches":
+        """Some of the pairs; all of them for None."""
+        return Matches(take(self.layer, rows), take(self.object, rows), take(self.query, rows))
+
+    def to(self, device: torch.device) -> "Matches":
+        """The same on a device, without waiting for it."""
+        return Matches(*send(torch.stack([self.layer, self.object, self.query]), device))

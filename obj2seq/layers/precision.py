@@ -1,0 +1,40 @@
+"""Running weights at a lower precision, except those whose modules declare that they need float32."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+
+_DECLARED = "_float32_parameters"
+_WHOLE_MODULE = ""
+
+
+def keep_float32(module: AnyModule, *parameters: str) -> AnyModule:
+    """Keep the module's own `parameters` or, without names, everything inside it in float32 in prediction.
+
+    Positions, and what is added to logits, need more than the 8 bits of bfloat16. Returns `module`.
+    """
+    vars(module).setdefault(_DECLARED, set()).update(parameters or [_WHOLE_MODULE])
+    return module
+
+
+def _castable(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
+    """Each parameter that need not stay in float32, as its module and its name there."""
+    kept = vars(module).get(_DECLARED, ())
+    if _WHOLE_MODULE in kept:
+        return
+    yield from ((module, name) for name, _ in module.named_parameters(recurse=False) if name not in kept)
+    for child in module.children():
+        yield from _castable(child)
+
+
+def cast_parameters(root: nn.Module, dtype: torch.dtype) -> None:
+    """Cast parameters for good, for prediction."""
+    for module, name in list(_castable(root)):
+        parameter = module.get_parameter(name)
+        parameter.data = parameter.data.to(dtype)
+        if isinstance(module, nn.BatchNorm2d):
+            module.to(dtype)  # Its statistics must have the type of its weights.
