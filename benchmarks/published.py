@@ -27,8 +27,8 @@ PAPER, TASKS = "paper-r50", "detection,multilabel"
 def default_recipe(data: str, model: str) -> Recipe:
     registry = Registry()
     tables = [training_splits(open_dataset(data, registry))[0]]
-    census = defaults.Census.of(tables, resolve([registry.spec("detection")], tables, registry))
-    return defaults.complete(presets.read(model), census, torch.device("cpu"), 1)
+    statistics = defaults.DataStatistics.of(tables, resolve([registry.spec("detection")], tables, registry))
+    return defaults.complete(presets.read(model), statistics, torch.device("cpu"), 1)
 
 
 def published_settings(ours: Recipe) -> dict:

@@ -14,7 +14,7 @@ import obj2seq
 from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.core.network import Network
-from obj2seq.evaluation.evaluate import score
+from obj2seq.evaluation.scores import score
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import ModelClass, Schema
@@ -108,7 +108,8 @@ def train(
     """The trainer's own step, with clipping, AdamW and the weight average, and with its allocator."""
     from obj2seq.engine.allocator import keep_freed_memory
     from obj2seq.engine.processes import Processes
-    from obj2seq.training.learner import Learner
+    from obj2seq.training.setup import Setup, attach
+    from obj2seq.training.trainer import Trainer
 
     keep_freed_memory()
     settings = presets.merge(presets.read(preset), {"model": {"encoder": {"recompute": recompute}}})
@@ -116,10 +117,11 @@ def train(
     batch = batch.pin_memory() if device == "cuda" else batch
     specs = ",".join(recipe.specs.get(task, task) for task in tasks.split(","))
     network = Network(recipe.model, inputs.schema(specs, source))
-    learner, steps = Learner(network, recipe.train, Processes(device, precision), 0), itertools.count()
+    attach(network, Setup(preset, recipe, settings, []))
+    trainer, steps = Trainer(network, Processes(device, precision, training=True), 0), itertools.count()
 
     def work() -> None:
-        outcome = learner.step(next(steps), [batch], network.divisors(batch.targets), 1e-5)
+        outcome = trainer.step(next(steps), [batch], network.divisors(batch.targets), lr_factor=0.05)
         torch._assert_async(outcome.taken, "the step was skipped")  # The trainer does not wait either.
 
     return work

@@ -15,18 +15,38 @@ if TYPE_CHECKING:
     from obj2seq.inference.model import Model, load
     from obj2seq.inference.result import Result
     from obj2seq.tasks.errors import UserError
-    from obj2seq.training import train
+    from obj2seq.training import Callback, Run, create_loader, create_model, create_optimizer, save, train
 
-__all__ = ["Model", "Result", "UserError", "evaluate", "export", "load", "train"]
+__all__ = [
+    "Callback",
+    "Model",
+    "Result",
+    "Run",
+    "UserError",
+    "create_loader",
+    "create_model",
+    "create_optimizer",
+    "evaluate",
+    "export",
+    "load",
+    "save",
+    "train",
+]
 
 # Imported on first use, since torch takes seconds and `obj2seq --help` needs none of it.
 _MODULES = {
+    "Callback": "training",
     "Model": "inference.model",
     "Result": "inference.result",
+    "Run": "training",
     "UserError": "tasks.errors",
+    "create_loader": "training",
+    "create_model": "training",
+    "create_optimizer": "training",
     "evaluate": "evaluation.evaluate",
     "export": "inference.export",
     "load": "inference.model",
+    "save": "training",
     "train": "training",
 }
 

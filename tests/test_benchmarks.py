@@ -6,7 +6,8 @@ import torch
 
 from obj2seq.checkpoints import presets
 from obj2seq.training import defaults
-from obj2seq.training.recipe import Overrides, Recipe
+from obj2seq.training.overrides import Overrides
+from obj2seq.training.recipe import Recipe
 
 
 @pytest.fixture
@@ -29,9 +30,11 @@ def test_random_weights_do_not_spare_us_the_poses(sides):
 
 
 def test_every_ablation_changes_the_default_recipe(sides):
-    small, census = presets.read("small"), defaults.Census(205, 480, 4 / 3, 0.07, [])
+    small, statistics = presets.read("small"), defaults.DataStatistics(205, 480, 4 / 3, 0.07)
     recipes = [
-        defaults.complete(Overrides.of({name: changes}).over(small, "small"), census, torch.device("cpu"), 1)
+        defaults.complete(
+            Overrides.of({name: changes}).over(small, "small"), statistics, torch.device("cpu"), 1
+        )
         for name, changes in import_module("recipe").CHANGES.items()
     ]
     assert len({recipe.model_dump_json() for recipe in recipes}) == len(recipes)

@@ -1,19 +1,14 @@
-"""Training batches. Sample i depends only on the seed, i, whether turns are on, and whether it is late."""
+"""Training samples. Sample i depends only on the seed, i, the allowed changes, and whether it is late."""
 
-import itertools
 import logging
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from obj2seq.data.augment import Augment
 from obj2seq.data.augment.labels import Labels, Seen
@@ -23,6 +18,7 @@ from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.stream import Stream, usable_images
+from obj2seq.engine.terminal import printable
 from obj2seq.tasks import Objects, Table
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch, Images, Targets
@@ -33,6 +29,9 @@ CACHE_BYTES = 2**30
 """Decoded images are kept if all of them fit in this, counting every worker of every process."""
 
 _WORTH_SHRINKING = 1.4
+
+_MOST_DAMAGED = 0.01
+"""The share of the images that may turn out to be unreadable before a run is stopped."""
 
 _TRIES = 3
 """So many unreadable images in a row mean a failing disk rather than a damaged file."""
@@ -46,7 +45,7 @@ class Sample:
     name: str
 
 
-class TrainingData:
+class TrainingData(Dataset[Sample]):
     """The augmented samples of some tables. Its length is that of an epoch, and indices go on past it."""
 
     def __init__(
@@ -72,11 +71,17 @@ class TrainingData:
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
         self._bytes = 4 * int(np.prod([self._kept_size((w, h)) for w, h in distinct.tolist()], 1) @ counts)
         self._cache: dict[tuple[int, int], Source] = {}
-        self._reported: set[str] = set()
+        self._damaged: set[str] = set()
+        self._mirrored_classes: set[int] = set()
+        self._classes = set(np.flatnonzero(np.any(self._labelled, 0)).tolist())
+        self.revision = 0  # It changes whenever the samples do.
         self.share_cache(1)
 
     def __len__(self) -> int:
         return len(self._stream)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.sample(index)
 
     def _new_style(self) -> Style:
         if self._augment.style == "paper":
@@ -85,15 +90,33 @@ class TrainingData:
 
     @property
     def awaits_turns(self) -> bool:
-        """Whether images stay upright only until `allow_turns`."""
+        """Whether images stay upright only until `allow` says otherwise."""
         kinds = [field.kind for field in self._schema.fields.values()]
         sure = all("turn" in kind.survives - kind.presumes for kind in kinds)
         return self._augment.turn == "auto" and self._augment.style == "mosaic" and sure
 
-    def allow_turns(self) -> None:
-        """Workers that are running keep their own copy, and go on as before."""
-        self._augment = self._augment.model_copy(update={"turn": True})
-        self._style = self._new_style()
+    @property
+    def awaits_mirrors(self) -> bool:
+        """Whether `allow` could let more images be mirrored."""
+        is_open = self._augment.flip == "auto" and "flip" in self._schema.changes
+        return is_open and not self._classes <= self._mirrored_classes
+
+    def allow(self, mirrored_classes: Sequence[str], turns: bool) -> None:
+        """Settle `auto`. Workers that are running keep their own copy, and go on as before."""
+        mirrored = {self._schema.index[name] for name in mirrored_classes}
+        if mirrored != self._mirrored_classes:
+            self._mirrored_classes = mirrored
+            self.revision += 1
+        if turns and self.awaits_turns:
+            self._augment = self._augment.model_copy(update={"turn": True})
+            self._style = self._new_style()
+            self.revision += 1
+
+    def _may_mirror(self, labels: Labels) -> bool:
+        if self._augment.flip != "auto":
+            return self._augment.flip and "flip" in self._schema.changes
+        # An image without objects may show what a class looks like in a mirror, so it waits for all of them.
+        return (labels.classes or self._classes) <= self._mirrored_classes
 
     def share_cache(self, readers: int) -> None:
         """Say how many processes will read samples. A set too large for each to keep is not kept at all."""
@@ -107,14 +130,28 @@ class TrainingData:
     def _source(self, position: int, number: int) -> Source:
         """An image or, if it cannot be read, the next: removing it from the data would end the run."""
         count = len(self._images[position])
-        for later in range(_TRIES - 1):
+        for later in range(_TRIES):
             try:
-                return self._read(position, (number + later) % count)
+                source = self._read(position, (number + later) % count)
             except ImageError as error:
-                if str(error) not in self._reported:
-                    self._reported.add(str(error))
-                    logging.getLogger(__name__).warning("%s The next image stands in for it.", error)
-        return self._read(position, (number + _TRIES - 1) % count)
+                self._note_damage(error)
+                if later == _TRIES - 1:
+                    raise
+            else:
+                break
+        return replace(source, may_mirror=self._may_mirror(source.labels))
+
+    def _note_damage(self, error: ImageError) -> None:
+        if str(error) in self._damaged:
+            return
+        self._damaged.add(str(error))
+        if len(self._damaged) > max(_MOST_DAMAGED * len(self), 1):
+            raise UserError(
+                f"{error} That makes {len(self._damaged):,} of the {len(self):,} training images, too many "
+                "to go on without. `obj2seq check` lists them all. Once they are replaced, the same command "
+                "continues the run."
+            ) from error
+        logging.getLogger(__name__).warning("%s The next image stands in for it.", printable(error))
 
     def _read(self, position: int, number: int) -> Source:
         if source := self._cache.get((position, number)):
@@ -122,7 +159,8 @@ class TrainingData:
         table, image = self.tables[position], int(self._images[position][number])
         path, (width, height) = table.paths[image], table.sizes[image].tolist()
         kept = self._kept_size((width, height))
-        picture = Picture.of(read_image(path, at_least=kept), (width, height)).resized(kept)
+        decoded = read_image(path, kept, self._resize.pixel_range)
+        picture = Picture.of(decoded, (width, height)).resized(kept)
         source = Source(path, (width, height), picture, Labels.read(self._schema, table, image))
         size = picture.pixels.nbytes + sum(value.nbytes for value in source.labels.objects.fields.values())
         if size <= self._room:
@@ -142,13 +180,16 @@ class TrainingData:
         return Sample(layout.paint(), layout.label(self._style.cropping), self._labelled[table], name)
 
     def batch(self, indices: Sequence[int], late: bool = False) -> Batch:
-        samples = [self.sample(index, late) for index in indices]
-        return Batch(_images(samples, self._augment.pad_to), _targets(samples), [s.name for s in samples])
+        return self.collate([self.sample(index, late) for index in indices])
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return Batch(_images(samples, self._augment), _targets(samples), [s.name for s in samples])
 
 
-def _images(samples: Sequence[Sample], pad_to: Size | None) -> Images:
+def _images(samples: Sequence[Sample], augment: Augment) -> Images:
     sizes = np.array([sample.pixels.shape[1::-1] for sample in samples])
-    width, height = canvas = np.maximum(sizes.max(0), pad_to or 0)
+    multiples = -(-sizes.max(0) // augment.pad_multiple) * augment.pad_multiple
+    width, height = canvas = np.maximum(multiples, augment.pad_to or 0)
     padded = bool((sizes != canvas).any())
     pixels = (np.zeros if padded else np.empty)((len(samples), height, width, 3), np.uint8)
     for slot, sample in zip(pixels, samples, strict=True):
@@ -166,80 +207,3 @@ def _targets(samples: Sequence[Sample]) -> Targets:
     objects = [sample.seen.objects for sample in samples]
     image = np.repeat(np.arange(len(samples)), list(map(len, objects)))
     return Targets(Objects.join(objects), *map(torch.from_numpy, (image, present, absent, complete)))
-
-
-@dataclass(frozen=True)
-class _Steps(Dataset[list[Batch] | UserError]):
-    """One process's micro-batches of each step."""
-
-    data: TrainingData
-    batch_size: int
-    parts: list[NDArray[np.int64]]  # their places in the global batch
-
-    def __getitem__(self, key: tuple[int, bool]) -> list[Batch] | UserError:
-        step, late = key
-        try:
-            return [self.data.batch((step * self.batch_size + part).tolist(), late) for part in self.parts]
-        except UserError as error:
-            return error  # Raised in a worker, it would reach the user inside a traceback.
-
-
-def _leave_signals_to_parent(worker: int) -> None:
-    """Ctrl-C and job schedulers signal all processes, but training needs its workers until it has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if not hasattr(signal, "sigwaitinfo"):
-        return
-
-    def wait_for_parent() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-            pass
-        os._exit(0)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    threading.Thread(target=wait_for_parent, daemon=True).start()
-
-
-def _raise_errors(steps: DataLoader[list[Batch] | UserError]) -> Iterator[list[Batch]]:
-    for step in steps:
-        if isinstance(step, UserError):
-            raise step
-        yield step
-
-
-def batches(
-    data: TrainingData,
-    batch_size: int,
-    start_step: int = 0,
-    rank: int = 0,
-    world_size: int = 1,
-    accumulation: int = 1,
-    workers: int = 0,
-    late: Callable[[int], bool] = lambda step: False,
-    pin: bool = False,
-) -> Iterator[list[Batch]]:
-    """For each optimiser step from `start_step` on, this process's micro-batches of the global batch.
-
-    All processes get equally many, `accumulation` or fewer so that none is empty, and their sizes differ
-    by at most one image. `late(step)` is asked in this process, a few steps ahead if there are workers.
-    """
-    if batch_size < world_size:
-        raise UserError(
-            f"train.batch_size is {batch_size}, which leaves some of the {world_size} processes without an "
-            f"image. It counts the images of all processes: raise it to {world_size}, or start fewer."
-        )
-    own = np.array_split(np.arange(batch_size), world_size)[rank]
-    parts = np.array_split(own, min(accumulation, batch_size // world_size))
-    # Workers inherit the data: kinds from plugin files, and terms that are closures, cannot be pickled.
-    workers = workers if "fork" in multiprocessing.get_all_start_methods() else 0
-    data.share_cache(world_size * max(workers, 1))
-    loader = DataLoader(
-        _Steps(data, batch_size, parts),
-        batch_size=None,
-        sampler=((step, late(step)) for step in itertools.count(start_step)),
-        num_workers=workers,
-        pin_memory=pin,
-        worker_init_fn=_leave_signals_to_parent,
-        multiprocessing_context="fork" if workers else None,
-        generator=torch.Generator(),  # Or starting it would draw from the network's random numbers.
-    )
-    return _raise_errors(loader)

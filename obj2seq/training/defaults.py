@@ -1,39 +1,41 @@
-"""What a recipe leaves out, chosen from the data and the device. A run stores the choices."""
+"""What a recipe leaves out, chosen from the data and the devices. A run stores the choices."""
 
 import math
 import os
-import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from obj2seq.checkpoints.presets import merge
+from obj2seq.data.batches import start_method
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
 from obj2seq.training.recipe import Recipe, nest
+from obj2seq.training.sync_norm import ENOUGH_IMAGES
 
 _CPU_SIZES = (256, 384)
+_GPU_SIZES = (512, 800)
 _OBJECT_SIDE = 16  # pixels that a small object should span
-# Also within a word, as in "turnleft". A needless match costs little, and a missed one spoils two classes.
-_SIDE = re.compile("(?i:left|(?<!b)(?<!up)right|clockwise)|Right")
-_MIRROR_IMAGES = ("bd", "pq", "25", "()", "[]", "{}", "<>", "/\\")  # 2 and 5 on a seven-segment display
+_GPU_PADDING = 128  # cuDNN makes a plan for each new shape, so batches are padded to few of them.
+_LONGEST_WARMUP = 0.2
 
 
 @dataclass(frozen=True)
-class Census:
+class DataStatistics:
     """What the defaults depend on."""
 
     images: int
     short_side: float  # the median, in pixels
     aspect: float  # long side over short side, of all but the most oblong tenth
     small_object: float  # the side of the object at the tenth percentile, over its image's short side
-    sided: list[str]  # the classes whose names show that a mirror would make them false
 
     @classmethod
-    def of(cls, tables: Sequence[Table], schema: Schema) -> "Census":
+    def of(cls, tables: Sequence[Table], schema: Schema) -> "DataStatistics":
         sizes = np.concatenate([table.sizes for table in tables])
         sides = []
         for table in tables:
@@ -48,31 +50,35 @@ class Census:
             float(np.median(sizes.min(1))),
             float(np.quantile(sizes.max(1) / sizes.min(1), 0.9)),
             float(np.quantile(known, 0.1)) if len(known) else 1.0,
-            _sided(schema.names),
         )
-
-
-def _sided(names: Sequence[str]) -> list[str]:
-    twins = {character for pair in _MIRROR_IMAGES if set(pair) <= set(names) for character in pair}
-    return [name for name in names if name in twins or _SIDE.search(name)]
 
 
 def _round_up(number: float, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
 
 
-def _input(census: Census, device: torch.device) -> dict[str, int]:
-    least, most = _CPU_SIZES if device.type == "cpu" else (512, 800)
-    wanted = min(max(_OBJECT_SIDE / census.small_object, least), most)
-    size = max(_round_up(min(wanted, census.short_side), 32), 64)
-    return {"size": size, "max_size": _round_up(size * min(census.aspect, 3), 32)}
+def _input(data: DataStatistics, device: torch.device) -> dict[str, int]:
+    least, most = _CPU_SIZES if device.type == "cpu" else _GPU_SIZES
+    wanted = min(max(_OBJECT_SIDE / data.small_object, least), most)
+    size = max(_round_up(min(wanted, data.short_side), 32), 64)
+    return {"size": size, "max_size": _round_up(size * min(data.aspect, 3), 32)}
 
 
-def _batch_size(census: Census, device: torch.device) -> int:
-    """On a CPU a smaller batch costs nothing per image, and gives more steps."""
+def _batch_size(data: DataStatistics, device: torch.device, processes: int) -> int:
+    """Every device gets enough to be busy, and with several, enough for batch norm of its own."""
     if device.type == "cpu":
-        return 4
-    return 16 if census.images >= 500 else 8
+        # Alone, a smaller batch costs a CPU nothing per image, and gives more steps.
+        return 4 if processes == 1 else ENOUGH_IMAGES * processes
+    return (16 if data.images >= 500 * processes else ENOUGH_IMAGES) * processes
+
+
+def _for_larger_batch(draft: Recipe, growth: float, typed: Collection[str]) -> dict[str, float]:
+    """A preset's rate suits the batch of one device. Both it and the warm-up grow with the square root."""
+    grown = {
+        "train.lr": draft.train.lr * growth**0.5,
+        "train.warmup": max(min(draft.train.warmup * growth**0.5, _LONGEST_WARMUP), draft.train.warmup),
+    }
+    return {key: value for key, value in grown.items() if key not in typed}
 
 
 def _cpu_augmentation(size: float) -> dict[str, Any]:
@@ -83,29 +89,48 @@ def _cpu_augmentation(size: float) -> dict[str, Any]:
     return {"augment.canvas": canvas, "augment.scale": (0.8 * canvas, 0.9), "augment.mosaic": 0.0}
 
 
-def _epochs(census: Census, device: torch.device) -> int:
-    samples = 15_000 if device.type == "cpu" else 150_000
-    return min(max(round(samples / census.images), 12 if device.type == "cpu" else 36), 300)
+def _epochs(data: DataStatistics, device: torch.device) -> int:
+    samples, fewest = (15_000, 12) if device.type == "cpu" else (150_000, 36)
+    return min(max(round(samples / data.images), fewest), 300)
 
 
-def complete(given: dict[str, Any], census: Census, device: torch.device, processes: int) -> Recipe:
-    """The recipe of the `given` settings, with all that they leave out filled in."""
+def complete(
+    given: dict[str, Any],
+    data: DataStatistics,
+    device: torch.device,
+    processes: int,
+    typed: Collection[str] = (),
+) -> Recipe:
+    """The `given` settings with all that they leave out filled in. `typed` are the user's own keys."""
     if "size" not in given.get("input", {}):
-        given = merge({"input": _input(census, device)}, given)
+        given = merge({"input": _input(data, device)}, given)
     draft = Recipe.model_validate(given)
-    derived: dict[str, Any] = {"train.batch_size": _round_up(_batch_size(census, device), processes)}
-    derived["augment.flip"] = not census.sided
+    # The published recipe mirrors. Ours first finds out whether that leaves the classes true.
+    derived: dict[str, Any] = {"augment.flip": True if draft.augment.style == "paper" else "auto"}
+    if "batch_size" not in given.get("train", {}):
+        derived["train.batch_size"] = _batch_size(data, device, processes)
+        growth = derived["train.batch_size"] / _batch_size(data, device, 1)
+        given = merge(given, nest(_for_larger_batch(draft, growth, typed)))
+    if draft.train.epochs is None and draft.train.minutes is None:
+        given = merge(given, {"train": {"epochs": _epochs(data, device)}})
     if device.type == "cpu":
-        derived |= _cpu_augmentation(draft.input.size or census.short_side)
-    recipe = Recipe.model_validate(merge(nest(derived), given))
-    if recipe.train.epochs is None and recipe.train.minutes is None:
-        train = recipe.train.model_copy(update={"epochs": _epochs(census, device)})
-        return recipe.model_copy(update={"train": train})
-    return recipe
+        derived |= _cpu_augmentation(draft.input.size or data.short_side)
+    elif draft.augment.style == "paper":
+        derived["augment.pad_multiple"] = _GPU_PADDING
+    return Recipe.model_validate(merge(nest(derived), given))
+
+
+def _may_start_workers() -> bool:
+    """Without fork, a worker runs the main script again. Ours allows that; a user's may not."""
+    script = Path(sys.argv[0])
+    program = script.parent.name if script.stem == "__main__" else script.stem
+    return start_method() == "fork" or program == "obj2seq"
 
 
 def workers(device: torch.device) -> int:
     """Loader processes for one training process. A small CPU is better spent on the network."""
+    if not _may_start_workers():
+        return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return min(cores // 6 if device.type == "cpu" else max(cores - 1, 0), 12)

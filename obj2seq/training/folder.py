@@ -10,12 +10,14 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from obj2seq.checkpoints import format as checkpoints
-from obj2seq.checkpoints.files import PARTIAL, encode_tensors, read_tensors, write_files
+from obj2seq.checkpoints.files import PARTIAL, write_files
 from obj2seq.checkpoints.format import CARD, CONFIG, LAST, WEIGHTS, Checkpoint, Scores, read_json
 from obj2seq.checkpoints.locate import RUN
+from obj2seq.checkpoints.tensors import encode_tensors, read_tensors
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.settings import Settings, validate
+from obj2seq.training.migrations import upgrade_run, upgrade_state
 from obj2seq.training.plan import Plan
 from obj2seq.training.schedule import Progress
 
@@ -26,7 +28,7 @@ REPORT = "report.html"
 _LOCK = ".lock"
 
 
-class _Run(Settings):
+class _RunFile(Settings):
     """The content of `run.json`."""
 
     command: dict[str, Any]
@@ -38,7 +40,7 @@ class _Run(Settings):
 
 @dataclass(frozen=True)
 class Start:
-    """Where a sitting begins."""
+    """Where a run begins or goes on."""
 
     plan: Plan
     state: dict[str, Tensor]  # before the first step, only the network's
@@ -57,6 +59,7 @@ class RunFolder:
         self._command = json.loads(json.dumps(command, default=str))
         self._lock = FileLock(path / _LOCK, blocking=False)
         self.history: list[dict[str, Any]] = []
+        self._plan: Plan | None = None
 
     def claim(self) -> Start | Scores | None:
         """Take the folder: its finished run's scores, where its run goes on, or None if there is no run."""
@@ -79,6 +82,7 @@ class RunFolder:
             return None  # It ended before its first save, so there is nothing to lose.
         self._refuse_other(run.command)
         self._remove_leftovers(finished=run.scores is not None)
+        self._plan = run.plan
         return self._resume(run.plan) if run.scores is None else run.scores
 
     def close(self) -> None:
@@ -93,11 +97,11 @@ class RunFolder:
                 f"{self.path}: is no run, and holds {some(names)}. Give --out a new or empty folder."
             )
 
-    def _read(self) -> _Run:
+    def _read(self) -> _RunFile:
         advice = "It is no run that can be continued: choose another --out."
-        content = read_json(self.path / RUN, advice)
+        content = upgrade_run(read_json(self.path / RUN, advice))
         try:
-            return validate(_Run, content, str(self.path / RUN))
+            return validate(_RunFile, content, str(self.path / RUN))
         except UserError as error:
             raise UserError(f"{str(error).splitlines()[0]}\n{advice}") from error
 
@@ -128,7 +132,8 @@ class RunFolder:
         advice = f"To go on from the run's last weights, train with --model {self.path} and another --out."
         state, notes = read_tensors(self.path / STATE, advice)
         try:
-            progress = Progress(**json.loads(notes["progress"]))
+            state, stored = upgrade_state(state, json.loads(notes["progress"]))
+            progress = Progress(**stored)
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{self.path / STATE}: damaged: it tells no progress. {advice}") from error
         with suppress(FileNotFoundError, ValueError):  # A kill may have cut the last line short.
@@ -138,12 +143,14 @@ class RunFolder:
         write_files({self.path / HISTORY: b"".join(map(_line, self.history))})
         return Start(plan, state, progress)
 
-    def _run_file(self, plan: Plan, scores: Scores | None = None) -> dict[Path, bytes]:
-        run = _Run(command=self._command, scores=scores, plan=plan)
+    def _run_file(self, scores: Scores | None = None) -> dict[Path, bytes]:
+        assert self._plan is not None
+        run = _RunFile(command=self._command, scores=scores, plan=self._plan)
         return {self.path / RUN: run.model_dump_json(indent=2).encode() + b"\n"}
 
     def begin(self, plan: Plan) -> None:
-        write_files(self._run_file(plan))
+        self._plan = plan
+        write_files(self._run_file())
         write_files({self.path / HISTORY: b""})
 
     def log(self, entry: dict[str, Any]) -> None:
@@ -166,10 +173,9 @@ class RunFolder:
         if not config.exists() or _merit(checkpoint.scores) >= _merit(read_json(config)["scores"]):
             checkpoints.save(checkpoint, self.path / BEST)
 
-    def finish(self, plan: Plan, checkpoint: Checkpoint) -> None:
+    def finish(self, checkpoint: Checkpoint) -> None:
         write_files(
-            checkpoints.checkpoint_files(checkpoint, self.path / LAST)
-            | self._run_file(plan, checkpoint.scores)
+            checkpoints.checkpoint_files(checkpoint, self.path / LAST) | self._run_file(checkpoint.scores)
         )
         (self.path / STATE).unlink()
 

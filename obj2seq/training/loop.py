@@ -2,261 +2,224 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Generator
-from contextlib import closing
-from typing import Any, NoReturn, cast
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from obj2seq.checkpoints.format import Checkpoint, Scores
-from obj2seq.data.loader import TrainingData, batches
-from obj2seq.inference.model import Model
+from obj2seq.data.batches import step_batches
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
 from obj2seq.training import defaults
-from obj2seq.training.display import Display, headlines
+from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.folder import REPORT, RunFolder
-from obj2seq.training.guards import MAX_STREAK, Interruption, deferred_signals, memory_advice, suspects
-from obj2seq.training.learner import Learner, Outcome
-from obj2seq.training.plan import Plan
-from obj2seq.training.schedule import Progress, Schedule, learning_rate
-from obj2seq.training.trackers import track, tracking
-from obj2seq.training.turns import turns_keep_classes
+from obj2seq.training.memory import memory_advice
+from obj2seq.training.monitor import MAX_STREAK, StepMonitor
+from obj2seq.training.run import Run
+from obj2seq.training.schedule import lr_factor
+from obj2seq.training.setup import setup_of
+from obj2seq.training.signals import deferred_signals
+from obj2seq.training.state import training_state
 from obj2seq.training.validation import Validation, Validator
 
-_REVIEW_STEPS, _REVIEW_SECONDS = 10, 2  # Reading an outcome waits for the GPU, so they are read in groups.
+_REVIEW_STEPS, _REVIEW_SECONDS = 10, 2  # Reading losses waits for the GPU, so they are read in groups.
 _HISTORY_LINES = 500
 
 
 class Loop:
-    """One sitting of a run: from where it stands to its end, or to an interruption."""
+    """Takes a run from where it stands to its end, or to an interruption."""
 
     def __init__(
-        self,
-        plan: Plan,
-        progress: Progress,
-        learner: Learner,
-        data: TrainingData,
-        validator: Validator,
-        folder: RunFolder,
-        display: Display,
+        self, run: Run, validator: Validator, folder: RunFolder, callbacks: Sequence[Callback]
     ) -> None:
-        self.plan, self.progress, self.learner, self.data = plan, progress, learner, data
-        self.validator, self.folder, self.display = validator, folder, display
-        self.processes, self.settings = learner.processes, plan.recipe.train
-        self.schedule = Schedule(self.settings, len(data), saved_at=progress.seconds)
-        self.accumulation = (
-            self.settings.accumulation or self.processes.accelerator.gradient_accumulation_steps
-        )
-        self.interruption = Interruption()
-        self._began = time.monotonic() - progress.seconds
-        self._unread: list[Outcome] = []
+        self.run, self.validator, self.folder, self.callbacks = run, validator, folder, callbacks
+        self.trainer, self.schedule = run._trainer, run._schedule
+        self.progress, self.processes, self.settings = run.progress, run.processes, run.recipe.train
+        self.monitor = StepMonitor(self.trainer, self.progress)
+        self.accumulation = self.settings.accumulation or 1
+        self._began = time.monotonic() - self.progress.seconds
         self._reviewed_at = -math.inf
-        self._terms: dict[str, float] = defaultdict(float)  # summed over the steps not yet logged
-        self._unlogged = 0
-        self._logged_share = progress.share
-        self._streak = 0
-        self._lr = 0.0
-        self._stopping = False
+        self._logged_share = self.progress.share
+        self._lr_factor = 0.0
+        self._is_signalled = self._ends_early = False  # in any process
 
-    def run(self) -> Scores:
+    def to_the_end(self) -> Scores:
         images = math.ceil(self.settings.batch_size / self.processes.count / self.accumulation)
-        with (
-            tracking(self.processes.accelerator, self.settings.trackers, self.folder.path),
-            deferred_signals() as self.interruption,
-            memory_advice(images, self.accumulation),
-            closing(self.display),
-        ):
+        with ExitStack() as stack:
+            self.run._interruption = stack.enter_context(deferred_signals())
+            stack.enter_context(memory_advice(images, self.accumulation))
+            for callback in self.callbacks:
+                stack.enter_context(closing(callback)).on_start(self.run)
             if self.progress.share < 1:
                 self._train()
             return self._finish()
 
-    def _agree(self, divisors: Tensor | None = None) -> Tensor:
-        """The one message between hosts that a step needs: the time, any signal, and the summed divisors."""
-        own = [(time.monotonic() - self._began) * self.processes.is_main, self.interruption.number]
-        parts = [torch.tensor(own, dtype=torch.float64), *([] if divisors is None else [divisors])]
-        message = self.processes.sum(torch.cat(parts))
-        self.progress.seconds, signalled = message[:2].tolist()
-        self._stopping = signalled > 0
-        return message[2:].float()
+    def _notify(self, event: str, *arguments: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self.run, *arguments)
+
+    def _agree(self, counts: Tensor | None = None) -> Tensor:
+        """The one message between hosts that a step needs: the time, wishes to stop, and `counts` to sum."""
+        seconds = time.monotonic() - self._began if self.processes.is_main else 0
+        own = torch.tensor([seconds, self.run.is_interrupted, self.run._ends_early], dtype=torch.float64)
+        message = self.processes.sum(own if counts is None else torch.cat([own, counts]))
+        self.progress.seconds, signalled, ending = message[: len(own)].tolist()
+        self._is_signalled, self._ends_early = signalled > 0, ending > 0
+        return message[len(own) :]
 
     def _train(self) -> None:
-        processes, progress, schedule, settings = self.processes, self.progress, self.schedule, self.settings
-        if settings.minutes or settings.validation_share:
-            schedule.validation_cost = processes.from_main(
-                lambda: self.validator.estimate_seconds(self._checkpoint())
-            )
-        if progress.turns:
-            self.data.allow_turns()
-        while progress.share < 1:
+        if self.settings.minutes or self.settings.validation_share:
+            checkpoint = self.run.checkpoint()
+            estimate = self.processes.from_main(lambda: self.validator.estimate_seconds(checkpoint))
+            self.schedule.validation_cost = estimate
+        while self.progress.share < 1:
             self._take_steps()
         self._save()
 
     def _take_steps(self) -> None:
-        """To the end, or until the samples change: those that were prepared ahead are then dropped."""
-        processes, progress, schedule, settings = self.processes, self.progress, self.schedule, self.settings
-        steps = batches(
-            self.data,
-            settings.batch_size,
-            progress.step,
-            processes.rank,
-            processes.count,
-            self.accumulation,
-            defaults.workers(processes.device) if settings.workers is None else settings.workers,
-            lambda step: schedule.is_late(step, progress),
-            processes.device.type == "cuda",
-        )
-        self._agree()
-        with closing(cast(Generator[list[Batch], None, None], steps)):  # which ends the loader's workers
-            for micro_batches in steps:
-                if self._turns_begin():
-                    break
-                self._step(micro_batches)
-                if progress.share >= 1:
-                    break
-                if schedule.validation_is_due(progress):
+        """To the end of the run. The loader starts anew if a callback changes the samples."""
+        processes, progress, schedule, data = self.processes, self.progress, self.schedule, self.run.data
+        workers = self.settings.workers
+        revision, steps = -1, None
+        with ExitStack() as loader:
+            self._agree()
+            while progress.share < 1:
+                self._notify("before_step")
+                if steps is None or revision != data.revision:
+                    loader.close()  # which ends its workers, and drops the samples that they had prepared
+                    revision = data.revision
+                    steps = step_batches(
+                        data,
+                        self.settings.batch_size,
+                        progress.step,
+                        processes.rank,
+                        processes.count,
+                        self.accumulation,
+                        defaults.workers(processes.device) if workers is None else workers,
+                        lambda step: schedule.is_late(step, progress),
+                        pin=processes.device.type == "cuda",
+                    )
+                    loader.enter_context(closing(steps))
+                self._step(next(steps))
+                if progress.share < 1 and schedule.validation_is_due(progress):
                     self._validate()
-                elif schedule.save_is_due(progress):
+                elif progress.share < 1 and schedule.save_is_due(progress):
                     self._save()
-
-    def _turns_begin(self) -> bool:
-        """Asked before a step, so that a run that is stopped in a trial holds it again."""
-        if not (self.data.awaits_turns and self.schedule.trial_is_due(self.progress)):
-            return False
-
-        def trial() -> bool:
-            model = Model(self._checkpoint(), self.processes.device, self.processes.dtype)
-            return turns_keep_classes(model, self.data.tables, lambda: bool(self.interruption))
-
-        passed = self.processes.from_main(trial)
-        self._agree()
-        if self._stopping:
-            self._stop()
-        if passed:
-            self.progress.turns = True
-            self.data.allow_turns()
-            self.display.note("The classes hold in turned images, so images are turned from now on.")
-        return passed
 
     def _step(self, micro_batches: list[Batch]) -> None:
         progress, before = self.progress, self.progress.seconds
-        own = [self.learner.network.divisors(batch.targets) for batch in micro_batches]
-        divisors = own[0].with_values(self._agree(torch.stack([part.as_tensor() for part in own]).sum(0)))
-        if self._stopping:
+        own = reduce(add, (self.run.network.divisors(batch.targets) for batch in micro_batches))
+        divisors = own.with_values(self._agree(own.as_tensor()))
+        if self._is_signalled:
             self._stop()
+        if self._ends_early:
+            progress.share = 1.0
+            return
         share = self.schedule.next_share(progress, progress.seconds - before)
-        self._lr = learning_rate(self.settings, (progress.share + share) / 2)
-        self._unread.append(self.learner.step(progress.step, micro_batches, divisors, self._lr))
+        self._lr_factor = lr_factor(self.settings, (progress.share + share) / 2)
+        self.monitor.unread.append(self.trainer.step(progress.step, micro_batches, divisors, self._lr_factor))
         progress.step, progress.share = progress.step + 1, share
+        self._notify("after_step")
         waited = progress.seconds - self._reviewed_at
-        if len(self._unread) >= _REVIEW_STEPS or waited >= _REVIEW_SECONDS or share >= 1:
+        if len(self.monitor.unread) >= _REVIEW_STEPS or waited >= _REVIEW_SECONDS or share >= 1:
             self._review()
 
     def _review(self) -> None:
-        """Read the outcomes since the last review: report skipped steps, and log the others."""
-        progress, outcomes, self._unread = self.progress, self._unread, []
-        longest, self._reviewed_at = 0, progress.seconds
-        for step, outcome in enumerate(outcomes, progress.step - len(outcomes) + 1):
-            if outcome.taken:
-                self._streak = 0
-                self._unlogged += 1
-                for name, value in outcome.read_terms():
-                    self._terms[name] += value
-            else:
-                self._report_skipped(step, outcome)
-                longest = max(longest, self._streak)
-        if longest >= MAX_STREAK or (progress.share >= 1 and self._streak == progress.step):
-            if learned := progress.skipped < progress.step:
-                self._save()
-            raise UserError(
-                f"{self.folder.path}: stopped, since {longest} steps in a row were not finite. "
-                f"{'The last good weights are kept. ' * learned}Check the labels of the images named above, "
-                "or try --precision fp32; else start a run with a lower `--set train.lr`."
-            )
-        if self._unlogged:
-            self._log_losses()
-
-    def _report_skipped(self, step: int, outcome: Outcome) -> None:
-        self.progress.skipped += 1
-        names, in_loss = suspects(outcome, self.processes)
-        scaler = self.learner.scaler
-        if in_loss or not scaler or scaler.get_scale() < 1:  # Else fp16 is only finding its loss scale.
-            self._streak += 1
-            what = "loss" if in_loss else "gradient"
-            self.display.note(f"Step {step} is skipped: its {what} is not finite. Images: {', '.join(names)}")
-
-    def _log_losses(self) -> None:
-        progress, shares = self.progress, self.processes.gather(self._terms)
-        names = dict.fromkeys(name for terms in shares for name in terms)
-        loss = {name: sum(terms.get(name, 0) for terms in shares) / self._unlogged for name in names}
-        epochs = f"/{self.settings.epochs}" if self.settings.epochs else ""
-        figures = f"epoch {self.schedule.epoch(progress.step):.1f}{epochs}, loss {sum(loss.values()):.3f}"
-        self.display.advance(progress.share, progress.seconds, self.schedule.seconds_left(progress), figures)
+        """Read the outcomes of the latest steps, and log their losses."""
+        progress, monitor = self.progress, self.monitor
+        if not monitor.unread:
+            return
+        self._reviewed_at = progress.seconds
+        monitor.read()
+        if monitor.longest_streak >= MAX_STREAK or (progress.share >= 1 and monitor.streak == progress.step):
+            self._give_up()
+        if not (losses := monitor.mean_losses()):
+            return
+        self._notify("on_losses", losses)
         if progress.share >= min(self._logged_share + 1 / _HISTORY_LINES, 1):
-            self._log({"lr": self._lr, "loss": loss})
-            self._terms.clear()
-            self._unlogged, self._logged_share = 0, progress.share
+            self._log({"lr": self.settings.lr * self._lr_factor, "loss": losses})
+            self._logged_share = progress.share
+            monitor.reset()
+
+    def _give_up(self) -> NoReturn:
+        if has_learned := self.progress.skipped < self.progress.step:
+            self._save()
+        raise UserError(
+            f"{self.folder.path}: stopped, since {self.monitor.longest_streak} steps in a row were not "
+            f"finite. {'The last good weights are kept. ' * has_learned}Check the labels of the images "
+            "named above, or try --precision fp32; else start a run with a lower `--set train.lr`."
+        )
 
     def _log(self, figures: dict[str, Any]) -> None:
+        progress = self.progress
+        when = {
+            "step": progress.step,
+            "epoch": round(self.run.epoch, 4),
+            "seconds": round(progress.seconds, 2),
+        }
         if self.processes.is_main:
-            step, seconds = self.progress.step, round(self.progress.seconds, 2)
-            entry = {
-                "step": step,
-                "epoch": round(self.schedule.epoch(step), 4),
-                "seconds": seconds,
-                **figures,
-            }
-            self.folder.log(entry)
-            track(self.processes.accelerator, entry)
-
-    def _checkpoint(self, scores: Scores | None = None) -> Checkpoint:
-        resize, config = self.plan.recipe.input, self.plan.checkpoint
-        return Checkpoint(self.learner.averaged(), resize, config.preset, scores or {}, config.trained_on)
+            self.folder.log(when | figures)
+        self._notify("on_log", when | figures)
 
     def _save(self) -> None:
         self._review()
         self._agree()
         progress, before = self.progress, self.progress.seconds
-        progress.loss_scale = self.learner.scaler.get_scale() if self.learner.scaler else None
-        self.processes.from_main(lambda: self.folder.save(self.learner.state(), progress, self._checkpoint()))
+        scaler = self.trainer.accelerator.scaler
+        progress.loss_scale = scaler.get_scale() if scaler else None
+        checkpoint = self.run.checkpoint()
+        self.processes.from_main(lambda: self.folder.save(training_state(self.trainer), progress, checkpoint))
         self._agree()
         self.schedule.saving_cost, self.schedule.saved_at = progress.seconds - before, progress.seconds
 
     def _stop(self) -> NoReturn:
         self._save()
-        self.display.note(
+        self.processes.note(
             f"Stopped and saved at step {self.progress.step}. The same command continues the run."
         )
-        raise self.interruption.exception()
+        raise self.run._interruption.exception()
 
-    def _validate(self) -> Validation:
+    def _validate(self) -> tuple[Validation, Checkpoint]:
+        """Score the averaged weights. They are returned with their scores and thresholds."""
         self._review()
         self._agree()
         progress, before = self.progress, self.progress.seconds
         if progress.share < 1:
             self._save()  # First, so that a failing validation loses nothing, and `best` is never ahead.
         started = progress.seconds
-        validation = self.validator.run(self._checkpoint(), lambda: bool(self.interruption))
+        validation = self.validator.run(self.run.model(), lambda: self.run.is_interrupted)
         if validation is None:
             self._stop()
         self._agree()
         self.schedule.validation_cost = progress.seconds - started
         self._log({"scores": validation.scores})
-        self.display.status(f"Epoch {self.schedule.epoch(progress.step):.1f}: {headlines(validation.scores)}")
-        self.processes.from_main(lambda: self.folder.save_if_best(self._checkpoint(validation.scores)))
+
+        checkpoint = self.run.checkpoint()
+        # Where a detector is frozen, its thresholds stay too.
+        thresholds = validation.thresholds | dict(checkpoint.thresholds)
+        checkpoint = replace(checkpoint, scores=validation.scores, thresholds=thresholds)
+        self.processes.from_main(lambda: self.folder.save_if_best(checkpoint))
+        self._notify("on_validation", validation.scores)
         self._agree()
         progress.validating += progress.seconds - before
-        return validation
+        return validation, checkpoint
 
     def _finish(self) -> Scores:
-        validation, path = self._validate(), self.folder.path
+        validation, checkpoint = self._validate()
 
         def write() -> None:
-            self.validator.write_report(path / REPORT, self.folder.history, validation)
-            self.folder.finish(self.plan, self._checkpoint(validation.scores))
+            self.validator.write_report(
+                self.folder.path / REPORT, self.folder.history, validation, checkpoint
+            )
+            self.folder.finish(checkpoint)
 
         self.processes.from_main(write)
-        self.display.status(f"Finished after {self.progress.step:,} steps. See {path / REPORT}.")
+        setup_of(self.run.network).thresholds = dict(checkpoint.thresholds)
+        self._notify("on_end", validation.scores)
         return validation.scores

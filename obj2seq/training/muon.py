@@ -4,22 +4,25 @@ torch's own takes only 2-D parameters, one at a time. This one takes convolution
 one shape in a batch, without which the small models would spend most of a step here.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-_MOMENTUM = 0.9
+MOMENTUM = 0.9
 _ITERATIONS = 5
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _ADAM_RMS = 0.2  # the typical size of AdamW's update, so that both take one learning rate (Liu et al., 2025)
 _LEAST_RANK = 16  # Thinner matrices are read-outs, which AdamW suits better.
 
 
-def as_matrix(parameter: Tensor) -> tuple[int, ...]:
-    """The rows and columns as which Muon updates a parameter; empty for one that it does not suit."""
-    matrix = (len(parameter), parameter[0].numel()) if parameter.ndim > 1 else ()
-    return matrix if min(matrix, default=0) >= _LEAST_RANK else ()
+def _matrix_shape(weight: Tensor) -> tuple[int, int]:
+    return len(weight), weight.numel() // len(weight)
+
+
+def suits_muon(weight: Tensor) -> bool:
+    return weight.ndim > 1 and min(_matrix_shape(weight)) >= _LEAST_RANK
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -34,21 +37,51 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return x
 
 
-@dataclass(frozen=True)
-class Matrices:
-    """Weights of one shape and one rate. The tensors are views, [N, rows, columns]."""
+class _Packed:
+    """A copy of some matrices in one vector, so that a few large operations treat them all."""
 
-    weights: Tensor
-    gradient: Tensor
-    momentum: Tensor
-    factor: float  # of the learning rate
-    decay: float
+    def __init__(self, matrices: Sequence[Tensor]) -> None:
+        by_shape = defaultdict(list)
+        for position, matrix in enumerate(matrices):
+            by_shape[_matrix_shape(matrix)].append(position)
+        self.vector = matrices[0].new_empty(sum(matrix.numel() for matrix in matrices))
+        self.stacks: list[Tensor] = []  # [N, rows, columns] for each shape
+        self.parts = list(matrices)  # each with the shape and the memory format of its original
+        start = 0
+        for (rows, columns), positions in by_shape.items():
+            length = len(positions) * rows * columns
+            self.stacks.append(self.vector[start : start + length].view(-1, rows, columns))
+            for position in positions:
+                # A channels-last convolution has its columns in another order, which Muon does not mind.
+                original = matrices[position]
+                self.parts[position] = self.vector.as_strided(original.shape, original.stride(), start)
+                start += rows * columns
+        torch._foreach_copy_(self.parts, list(matrices))
 
-    def step(self, lr: float, taken: Tensor, dtype: torch.dtype) -> None:
-        """Nothing changes unless `taken`, which is not read on the host."""
-        gradient = torch.where(taken, self.gradient, self.momentum)
-        self.momentum.lerp_(gradient, 1 - _MOMENTUM)
-        update = orthogonalise(gradient.lerp_(self.momentum, _MOMENTUM), dtype)
-        rate = taken * (lr * self.factor)
-        self.weights.mul_(1 - rate * self.decay)
-        self.weights.addcmul_(update, rate, value=-_ADAM_RMS * max(update.shape[1:]) ** 0.5)
+
+def muon_step(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    momenta: list[Tensor],
+    lr: float,
+    weight_decay: float,
+    taken: Tensor,
+    grad_scale: Tensor | None,
+    dtype: torch.dtype,
+) -> None:
+    """Update `weights` and `momenta` in place. Nothing changes unless `taken`, which the host never reads."""
+    update, momentum = _Packed(gradients), _Packed(momenta)
+    if grad_scale is not None:
+        update.vector.div_(grad_scale)
+    torch.where(taken, update.vector, momentum.vector, out=update.vector)
+    momentum.vector.lerp_(update.vector, 1 - MOMENTUM)
+    torch._foreach_copy_(momenta, momentum.parts)
+    update.vector.lerp_(momentum.vector, MOMENTUM)  # Nesterov's form
+
+    for stack in update.stacks:
+        stack.copy_(orthogonalise(stack, dtype))
+    torch._foreach_mul_(update.stacks, [_ADAM_RMS * max(stack.shape[1:]) ** 0.5 for stack in update.stacks])
+    rate = taken * lr
+    update.vector.mul_(rate)
+    torch._foreach_mul_(weights, 1 - rate * weight_decay)
+    torch._foreach_sub_(weights, update.parts)

@@ -1,12 +1,12 @@
 """How far a run has come, by steps or by the clock, and the learning rate that goes with that."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from obj2seq.training.recipe import Training
 
 _SAVING_SHARE = 0.02
-_TRIAL_EPOCHS, _TRIAL_STEPS = 4, 200  # The network has learned by then, but not yet by heart.
 _ENDING_SECONDS = 4.0  # for the report, and for a validation that takes longer than expected
 
 
@@ -17,21 +17,23 @@ class Progress:
     step: int = 0  # those done, skipped ones included
     skipped: int = 0
     share: float = 0.0  # of the run, from 0 to 1
-    seconds: float = 0.0  # over all of its sittings
+    seconds: float = 0.0  # of training, without the time that it stood stopped
     validating: float = 0.0  # the seconds of those that validation took
     loss_scale: float | None = None  # under fp16
-    turns: bool = False  # whether their trial was passed
+    callbacks: dict[str, Any] = field(default_factory=dict)  # what they remember
 
 
-def learning_rate(settings: Training, share: float) -> float:
-    """The rate at a share of the run."""
+def lr_factor(settings: Training, share: float) -> float:
+    """The learning rate at a share of the run, over the peak rate."""
+    warming = min(share / settings.warmup, 1) if settings.warmup else 1.0
+    if settings.schedule == "constant":
+        return warming
+    if settings.schedule == "step":
+        return warming * (0.1 if share >= settings.drop_at else 1.0)
     start = max(settings.warmup, settings.hold)
-    falling = min(max(share - start, 0) / (1 - start), 1)
-    left = (1 + math.cos(math.pi * falling)) / 2 if settings.schedule == "cosine" else 1 - falling
-    factor = settings.final_lr_factor + (1 - settings.final_lr_factor) * left
-    if settings.schedule in ("step", "constant"):
-        factor = 0.1 if settings.schedule == "step" and share >= settings.drop_at else 1.0
-    return settings.lr * factor * (min(share / settings.warmup, 1) if settings.warmup else 1)
+    fallen = min(max(share - start, 0) / (1 - start), 1)
+    left = (1 + math.cos(math.pi * fallen)) / 2 if settings.schedule == "cosine" else 1 - fallen
+    return warming * (settings.final_lr_factor + (1 - settings.final_lr_factor) * left)
 
 
 @dataclass
@@ -79,11 +81,6 @@ class Schedule:
         cost, allowed = self.validation_cost + 2 * self.saving_cost, self.settings.validation_share
         affordable = progress.validating + cost < allowed * (progress.seconds + cost)
         return self.ends_epoch(progress.step) and affordable and self.seconds_left(progress) > 3 * cost
-
-    def trial_is_due(self, progress: Progress) -> bool:
-        """That of turns, which pay only where images come many times more. A slow learner gets three."""
-        first = max(math.ceil(_TRIAL_EPOCHS * self.samples / self.settings.batch_size), _TRIAL_STEPS)
-        return progress.step in (first, 2 * first, 4 * first) and progress.share < 0.5
 
     def save_is_due(self, progress: Progress) -> bool:
         unsaved = progress.seconds - self.saved_at

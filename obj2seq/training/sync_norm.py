@@ -1,35 +1,67 @@
-"""Batch norm over the images of all processes.
+"""Batch norm over the images of all processes, for when each has too few of its own.
 
-Torch has it for CUDA only. There each norm waits for the device, which a step otherwise does only to match.
+torch's `SyncBatchNorm` needs CUDA, and waits for the device in every layer. This one does neither.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from obj2seq.engine.processes import Processes
 
+ENOUGH_IMAGES = 8
+"""From this many images in each process, batch norm keeps to their statistics."""
 
-class _Sum(torch.autograd.Function):
-    """Every process's loss depends on the sum, so its gradient is a sum as well."""
+
+def _joint_statistics(features: Tensor, processes: Processes) -> tuple[Tensor, Tensor, Tensor]:
+    """Each channel's number of values, mean and variance over all processes."""
+    # Not batch norm's own kernel: in float32, a CPU's loses digits over a large image.
+    own = torch.var_mean(features.float(), [0, *range(2, features.ndim)], correction=0)
+    variance, mean = torch.stack(own).double()  # A difference of squares follows.
+    moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
+    count, total, squares = processes.sum(moments * (features.numel() // len(mean)))
+    mean = total / count
+    count, mean, variance = torch.stack([count, mean, squares / count - mean**2]).float()
+    return count, mean, variance
+
+
+class _Normalise(torch.autograd.Function):
+    """Batch norm with statistics that are given, but that the gradient knows to depend on all the images."""
 
     @staticmethod
-    def forward(context: Any, tensor: Tensor, processes: Processes) -> Tensor:
-        context.processes = processes
-        return processes.sum(tensor.clone())
+    def forward(
+        context: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        statistics: tuple[Tensor, Tensor, Tensor],
+        eps: float,
+        processes: Processes,
+    ) -> Tensor:
+        _, mean, variance = statistics
+        context.save_for_backward(features, weight, *statistics)
+        context.eps, context.processes, context.has_bias = eps, processes, bias is not None
+        return functional.batch_norm(features, mean, variance, weight, bias, False, 0.0, eps)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.processes.sum(gradient.clone(memory_format=torch.contiguous_format)), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        features, weight, count, mean, variance = context.saved_tensors
+        scale = (variance + context.eps).rsqrt()
+        direct, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
+            gradient, features, weight, mean, variance, mean, scale, False, context.eps, [True] * 3
+        )
+        # What flows through the mean and the variance is affine in the normalised features.
+        slope, shift = context.processes.sum(torch.stack([of_weight, of_bias])) * (weight * scale / count)
+        direct -= functional.batch_norm(features, mean, variance, slope, shift, False, 0.0, context.eps)
+        return direct, of_weight, of_bias if context.has_bias else None, None, None, None
 
 
-class _JointStatistics(TorchFunctionMode):
-    """Replaces the function rather than the modules, of which backbones have their own subclasses."""
+class SynchronisedNorms(TorchFunctionMode):
+    """A context for forward passes. It replaces the function, since backbones have their own norm modules."""
 
     def __init__(self, processes: Processes) -> None:
         super().__init__()
@@ -38,8 +70,8 @@ class _JointStatistics(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        joint = func is functional.batch_norm and kwargs["training"]
-        return (self._batch_norm if joint else func)(*args, **(kwargs or {}))
+        is_joint = func is functional.batch_norm and kwargs["training"]
+        return (self._batch_norm if is_joint else func)(*args, **(kwargs or {}))
 
     def _batch_norm(
         self,
@@ -52,34 +84,10 @@ class _JointStatistics(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
-        values = features.float().movedim(1, -1)
-        own_variance, own_mean = torch.var_mean(values, tuple(range(values.ndim - 1)), correction=0)
-        own_mean = own_mean.double()  # A difference of squares follows.
-        moments = torch.stack([torch.ones_like(own_mean), own_mean, own_variance + own_mean**2])
-        count, total, squares = _Sum.apply(moments * (values.numel() // len(own_mean)), self.processes)
-        mean, variance = (total / count).float(), (squares / count - (total / count) ** 2).float()
-        if running_mean is not None and running_var is not None:
-            with torch.no_grad():
+        with torch.no_grad():
+            count, mean, variance = statistics = _joint_statistics(features, self.processes)
+            if running_mean is not None and running_var is not None:
                 running_mean.lerp_(mean, momentum)
-                running_var.lerp_(variance * (count / (count - 1)).float(), momentum)
-        scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
-        normalised = (values - mean) * scale + (0 if bias is None else bias)
-        return normalised.movedim(-1, 1).to(features.dtype)
-
-
-def synchronise_norms(network: nn.Module, processes: Processes) -> AbstractContextManager[Any]:
-    """Prepare a network in training mode, and give the context in which its forward passes have to run."""
-    learning = [name for name, norm in network.named_modules() if learns_statistics(norm)]
-    if processes.count == 1 or not learning:
-        return nullcontext()
-    if processes.device.type != "cuda":
-        return _JointStatistics(processes)
-    from timm.layers import convert_sync_batchnorm
-
-    for name in learning:
-        network.set_submodule(name, convert_sync_batchnorm(network.get_submodule(name)))
-    return nullcontext()
-
-
-def learns_statistics(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
+                running_var.lerp_(variance * count / (count - 1), momentum)
+        weight = torch.ones_like(mean) if weight is None else weight
+        return _Normalise.apply(features, weight, bias, statistics, eps, self.processes)

@@ -11,7 +11,9 @@ from obj2seq.checkpoints.format import Checkpoint, Scores
 from obj2seq.data.images import read_image
 from obj2seq.engine.outputs import REPORT
 from obj2seq.engine.processes import Processes
-from obj2seq.evaluation.evaluate import predict_table, score
+from obj2seq.evaluation.predictions import predict_shared, predict_table
+from obj2seq.evaluation.scores import score
+from obj2seq.evaluation.thresholds import choose_thresholds
 from obj2seq.inference.model import Model
 from obj2seq.tasks.objects import Record
 from obj2seq.tasks.registry import Registry
@@ -24,6 +26,7 @@ class Validation:
     """Scores on some tables. Where several have labels for a task, the first one's go under its name."""
 
     scores: Scores
+    thresholds: dict[str, float]
     first_scores: Scores  # those on the first table, which the report shows
     first_records: list[Record]
 
@@ -35,40 +38,29 @@ class Validator:
     registry: Registry
     processes: Processes
 
-    def _model(self, checkpoint: Checkpoint) -> Model:
-        return Model(checkpoint, self.processes.device, self.processes.dtype)
-
-    def _predict(self, model: Model, table: Table, stopping: Callable[[], bool]) -> list[Record] | None:
-        rank, count, span = self.processes.rank, self.processes.count, model.runner().span
-        own = range(len(table) * rank // count, len(table) * (rank + 1) // count)
-        records: list[Record] = []
-        # In pieces, so that a signal is answered within seconds.
-        for start in range(own.start - own.start % span, own.stop, 8 * span):
-            if stopping():
-                break
-            records += predict_table(
-                model, table, range(max(start, own.start), min(start + 8 * span, own.stop))
-            )
-        gathered = [record for part in self.processes.gather(records) for record in part]
-        return gathered if len(gathered) == len(table) else None
-
-    def run(self, checkpoint: Checkpoint, stopping: Callable[[], bool]) -> Validation | None:
-        """Score a checkpoint, whose network is used up. None if any process was `stopping` meanwhile."""
-        model = self._model(checkpoint)
-        scores: Scores = {}
-        first: tuple[Scores, list[Record]] = ({}, [])
-        for number, table in enumerate(self.tables, 1):
-            if (records := self._predict(model, table, stopping)) is None:
+    def run(self, model: Model, stopping: Callable[[], bool]) -> Validation | None:
+        """Score a model, and choose its thresholds. None if any process was `stopping` meanwhile."""
+        all_records = []
+        for table in self.tables:
+            if (records := predict_shared(model, table, self.processes, stopping=stopping)) is None:
                 return None
-            own = self.processes.from_main(partial(score, self.schema, table, records, self.registry))
+            all_records.append(records)
+
+        def judge() -> tuple[list[Scores], dict[str, float]]:
+            pairs = zip(self.tables, all_records, strict=True)
+            scores = [score(self.schema, table, records, self.registry) for table, records in pairs]
+            return scores, choose_thresholds(self.schema, self.tables, all_records)
+
+        by_table, thresholds = self.processes.from_main(judge)
+        scores: Scores = {}
+        for number, own in enumerate(by_table, 1):
             scores |= {f"{task} (data {number})" if task in scores else task: own[task] for task in own}
-            first = (own, records) if number == 1 else first
-        return Validation(scores, *first)
+        return Validation(scores, thresholds, by_table[0], all_records[0])
 
     def estimate_seconds(self, checkpoint: Checkpoint) -> float:
         """What `run` will take, from a few images. A fault in scoring also shows now, not at the end."""
         start = time.monotonic()
-        model = self._model(checkpoint)
+        model = Model(checkpoint, self.processes.device, self.processes.dtype)
         seconds = time.monotonic() - start
         for table in self.tables:
             # The first round pays for imports and for choosing kernels.
@@ -82,10 +74,23 @@ class Validator:
             seconds += spent * len(table) / len(few)
         return seconds
 
-    def write_report(self, path: Path, history: list[dict[str, Any]], validation: Validation) -> None:
+    def write_report(
+        self, path: Path, history: list[dict[str, Any]], validation: Validation, checkpoint: Checkpoint
+    ) -> None:
         from obj2seq.viz.report import write_report
 
         scores, records = validation.first_scores, validation.first_records
         title = path.resolve().parent.name
+        read = partial(read_image, pixel_range=checkpoint.resize.pixel_range)
         with REPORT.writing(path) as file:
-            write_report(file, title, history, scores, self.schema, self.tables[0], records, read_image)
+            write_report(
+                file,
+                title,
+                history,
+                scores,
+                self.schema,
+                self.tables[0],
+                records,
+                read,
+                checkpoint.thresholds,
+            )

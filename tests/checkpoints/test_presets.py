@@ -9,7 +9,8 @@ from obj2seq.core.network import Network
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.loader import TrainingData
 from obj2seq.tasks.resolve import resolve
-from obj2seq.training.recipe import Overrides, Recipe
+from obj2seq.training.overrides import Overrides
+from obj2seq.training.recipe import Recipe
 
 PUBLISHED = [name for name in presets.names() if name.startswith(("paper", "detr", "deformable"))]
 SMALL_IMAGES = {

@@ -10,7 +10,9 @@ import torch
 
 from obj2seq.data import loader
 from obj2seq.data.augment import Augment
-from obj2seq.data.loader import TrainingData, batches
+from obj2seq.data.batches import epoch_loader
+from obj2seq.data.batches import step_batches as batches
+from obj2seq.data.loader import TrainingData
 from obj2seq.data.stream import Stream
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resize import Resize
@@ -101,11 +103,47 @@ def test_a_damaged_image_is_named_once_and_training_goes_on(make, table, caplog)
     assert caplog.text.count("3.png: not an image") == 1
 
 
-def test_a_worker_names_a_streak_of_damaged_images_without_a_traceback(make, table):
-    for image in (1, 2, 3):
+def test_a_worker_stops_at_too_many_damaged_images_without_a_traceback(make, table):
+    for image in (1, 5):
         Path(table.paths[image]).write_bytes(b"damaged")
-    with pytest.raises(UserError, match=r"^\S+3\.png: not an image"):
+    with pytest.raises(UserError, match=r"^\S+[15]\.png: not an image.*2 of the 9 training images"):
         next(batches(make(), 9, workers=1))
+
+
+def test_batches_take_the_pipe_where_shared_memory_is_full(make, monkeypatch):
+    def full(tensor):
+        raise RuntimeError("unable to allocate shared memory(shm) for file </torch_1>: No space left")
+
+    expected = contents(next(batches(make(), 4)))
+    monkeypatch.setattr(torch.Tensor, "share_memory_", full)
+    (batch,) = next(batches(make(), 4, workers=1))
+    assert contents([batch]) == expected
+    assert not batch.images.pixels.is_shared() and not batch.targets.present.is_shared()
+
+
+def test_spawned_workers_give_the_same_samples(make, monkeypatch):
+    monkeypatch.setattr("obj2seq.data.batches.start_method", lambda: "spawn")
+    assert contents(next(batches(make(), 4, workers=1))) == contents(next(batches(make(), 4)))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_pass_of_an_epoch_loader_gives_the_next_epoch_of_a_run(make, workers):
+    loader = epoch_loader(make(), 4, workers)
+    assert len(loader) == 3
+    for epoch in range(2):
+        assert contents(list(loader)) == contents([make().batch(range(9 * epoch, 9 * epoch + 9))])
+
+
+def test_padding_to_a_multiple_leaves_few_shapes(table, registry):
+    def shapes(multiple):
+        augment = Augment(
+            style="paper", sizes=range(30, 60), crop_sizes=[40], crop=(20, 40), pad_multiple=multiple
+        )
+        data = TrainingData([table], [1], schema_for(registry, [table]), Resize(max_size=96), augment, 0)
+        return {data.batch([index, index + 1]).images.pixels.shape[2:] for index in range(0, 60, 2)}
+
+    assert len(shapes(1)) > 20
+    assert shapes(48) <= {(48, 48), (48, 96), (96, 48), (96, 96)}
 
 
 @pytest.mark.skipif(not hasattr(signal, "sigwaitinfo"), reason="needs to know who sent a signal")

@@ -17,7 +17,7 @@ from PIL import Image
 
 import obj2seq
 from obj2seq.data.scenes import write_scenes
-from obj2seq.training.learner import Learner
+from obj2seq.training.trainer import Trainer
 from tests.pretend_cuda.counts import counting
 
 TASKS = "detection,multilabel,pose"
@@ -26,7 +26,7 @@ COUNTED_STEP = 3  # The first makes the optimiser's state, and in the second DDP
 
 def count_step(data, out, **options):
     """Run `obj2seq.train`, and give the counts of one step in the middle."""
-    steps, take_step = [], Learner.step
+    steps, take_step = [], Trainer.step
 
     def counted(*arguments, **keywords):
         with counting() as counts:
@@ -34,7 +34,7 @@ def count_step(data, out, **options):
         steps.append(counts)
         return outcome
 
-    with mock.patch.object(Learner, "step", counted):
+    with mock.patch.object(Trainer, "step", counted):
         obj2seq.train(data, out, device="cuda:0", progress=False, **options)
     return steps[COUNTED_STEP - 1]
 

@@ -10,11 +10,26 @@ from safetensors.torch import load_file
 from obj2seq.checkpoints.presets import merge
 from obj2seq.data.scenes import write_scenes
 from obj2seq.tasks.settings import read_yaml
-from obj2seq.training import train
-from obj2seq.training.learner import Learner
-from obj2seq.training.recipe import nest
+from obj2seq.training import Callback, train
+from obj2seq.training.recipe import Recipe, Training, nest
+from obj2seq.training.setup import Setup, attach
+from obj2seq.training.trainer import Trainer
 
 TINY = read_yaml(Path(__file__).parents[2] / "benchmarks/tiny.yaml")
+
+
+class SignalAfter(Callback):
+    def __init__(self, step, number):
+        self.step, self.number = step, number
+
+    def after_step(self, run):
+        if run.progress.step == self.step:
+            os.kill(os.getpid(), self.number)
+
+
+def trainer_of(network, processes, inherited=(), **settings):
+    recipe = Recipe(model=network.architecture, train=Training(**settings))
+    return Trainer(attach(network, Setup("nano", recipe, {}, [], list(inherited))), processes, seed=0)
 
 
 class Runs:
@@ -48,18 +63,9 @@ class Runs:
         return {path: path.read_bytes() for path in out.rglob("[!.]*") if path.is_file()}
 
     def stopped(self, out, step, changes=None, number=signal.SIGTERM, **options):
-        """A run that got a real signal during this step, counted from 1."""
-        original = Learner.step
-
-        def signalled(learner, done, *arguments):
-            if done + 1 == step:
-                os.kill(os.getpid(), number)
-            return original(learner, done, *arguments)
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Learner, "step", signalled)
-            with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit):
-                self.train(out, changes, **options)
+        """A run that got a real signal at the end of this step, counted from 1."""
+        with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit):
+            self.train(out, changes, callbacks=[SignalAfter(step, number)], **options)
         return out
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 
 import torch
@@ -15,11 +17,11 @@ from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.loader import TrainingData
 from obj2seq.engine.processes import Processes
+from obj2seq.inference.model import Model
 from obj2seq.tasks.registry import Registry
 from obj2seq.training import train
-from obj2seq.training.learner import Learner
-from obj2seq.training.recipe import Training
 from obj2seq.training.validation import Validator
+from tests.training.conftest import trainer_of
 
 CASES = ("as they come", "no people", "no objects", "learning norms")
 
@@ -53,11 +55,14 @@ def measure(model, data, processes, accumulation=1):
             without(samples.batch(part.tolist()), part >= 3, lacking)
             for part in own.tensor_split(accumulation)
         ]
-        learner = Learner(network, Training(), processes, 0)
-        learner.backward(0, batches, processes.sum(sum(network.divisors(batch.targets) for batch in batches)))
-        results[case] = learner.gradients | dict(network.named_buffers())
+        trainer = trainer_of(network, processes, batch_size=5)
+        divisors = reduce(add, (network.divisors(batch.targets) for batch in batches))
+        for _ in range(2):  # After its first pass DDP sorts its buckets.
+            trainer.backward(0, batches, divisors.with_values(processes.sum(divisors.as_tensor())))
+        gradients = {name: parameter.grad.clone() for name, parameter in trainer.parameters.items()}
+        results[case] = gradients | dict(network.named_buffers())
     validation = Validator([splits["train"]], network.schema, registry, processes).run(
-        locate.load(model, registry), lambda: False
+        Model(locate.load(model, registry), "cpu", "fp32"), lambda: False
     )
     return results | {"scores": validation.scores, "records": validation.first_records}
 

@@ -1,7 +1,10 @@
+import copy
+
 import pytest
 import torch
 
-from obj2seq.training.muon import Matrices, orthogonalise
+from obj2seq.training.muon import orthogonalise
+from obj2seq.training.optimizer import MuonAdamW
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
@@ -15,20 +18,58 @@ def test_it_orthogonalises_each_matrix_of_a_batch(shape):
     assert values.min() > 0.6 and values.max() < 1.25
 
 
-def test_steps_agree_with_torchs_muon():
+def test_steps_agree_with_torchs_muon_also_for_convolutions():
     torch.manual_seed(0)
-    theirs = torch.nn.Parameter(torch.randn(16, 32))
-    reference = torch.optim.Muon([theirs], 0.1, 0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    ours = Matrices(theirs.detach()[None].clone(), torch.zeros(1, 16, 32), torch.zeros(1, 16, 32), 1, 0.05)
+    shapes = [(16, 32), (16, 8, 2, 2), (24, 16), (16, 32)]
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in shapes]
+    ours[1].data = ours[1].data.contiguous(memory_format=torch.channels_last)
+    theirs = [torch.nn.Parameter(parameter.detach().flatten(1).clone()) for parameter in ours]
+    reference = torch.optim.Muon(theirs, 0.1, 0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    optimizer = MuonAdamW([{"params": ours, "muon": True}], 0.1, weight_decay=0.05, precision="bf16")
     for _ in range(3):
-        theirs.grad = ours.gradient.normal_()[0].clone()
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.flatten(1).clone()
         reference.step()
-        ours.step(0.1, torch.tensor(True), torch.bfloat16)
-    torch.testing.assert_close(ours.weights[0], theirs.detach(), atol=5e-3, rtol=0)
+        optimizer.step()
+    torch.testing.assert_close([own.flatten(1) for own in ours], theirs, atol=5e-3, rtol=0)
 
 
-def test_a_step_that_is_not_taken_changes_nothing():
-    weights, momentum = torch.randn(2, 1, 16, 16)
-    matrices = Matrices(weights.clone(), torch.full_like(weights, torch.nan), momentum.clone(), 1, 0.05)
-    matrices.step(0.1, torch.tensor(False), torch.float32)
-    assert torch.equal(matrices.weights, weights) and torch.equal(matrices.momentum, momentum)
+def stepped(seed=0):
+    torch.manual_seed(seed)
+    layer = torch.nn.Linear(16, 16)
+    optimizer = MuonAdamW(
+        [{"params": [layer.weight], "muon": True}, {"params": [layer.bias]}], weight_decay=0.1
+    )
+    layer(torch.randn(4, 16)).square().sum().backward()
+    optimizer.step()
+    return layer, optimizer
+
+
+@pytest.mark.parametrize("overflowing", [None, "weight", "bias"])
+def test_a_loss_scaler_drives_it_and_an_overflow_anywhere_changes_nothing(overflowing):
+    (layer, optimizer), (plain, plain_optimizer) = stepped(), stepped()
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+    for own, scale in ((layer, scaler.scale), (plain, lambda loss: loss)):
+        own.zero_grad()
+        scale(own(torch.ones(16)).square().sum()).backward()
+    if overflowing:
+        getattr(layer, overflowing).grad[0] = torch.inf
+    else:
+        plain_optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
+    assert scaler.get_scale() == (512 if overflowing else 1024)
+    torch.testing.assert_close(layer.state_dict(), plain.state_dict())
+    torch.testing.assert_close(optimizer.state_dict()["state"], plain_optimizer.state_dict()["state"])
+
+
+def test_its_state_can_be_saved_and_loaded():
+    (layer, optimizer), (other, restored) = stepped(), stepped(seed=1)
+    other.load_state_dict(layer.state_dict())
+    restored.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    for own, stepping in ((layer, optimizer), (other, restored)):
+        stepping.zero_grad()
+        own(torch.ones(16)).sum().backward()
+        stepping.step()
+    torch.testing.assert_close(other.state_dict(), layer.state_dict(), rtol=0, atol=0)

@@ -18,17 +18,18 @@ from obj2seq.engine.processes import Processes
 
 SCRIPT = Path(__file__).with_name("launched.py")
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 
 
 def launch(*arguments):
+    """`arguments` are further options of the launcher, and then the command."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
     command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, *arguments]
     environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo",
+        "PYTHONPATH": str(Path(__file__).parents[2]),
         "ACCELERATE_USE_CPU": "true",
         "OMP_NUM_THREADS": "1",
     }
@@ -128,8 +129,9 @@ def test_the_command_line_continues_one_process_run_in_two(runs, tmp_path, monke
     runs.stopped(tmp_path / "run", 2, changes)
     halfway = {name: tensor.clone() for name, tensor in runs.weights(tmp_path / "run").items()}
     (tmp_path / "run.yaml").write_text(json.dumps(runs.settings))
-    options = ["--model", "nano", "--epochs", 2, "--set", "model.dropout=0", "--precision", "fp32"]
+    options = ["--model", "nano", "--epochs", 2, "--set", "model.dropout=0"]
     ended = launch(
+        *("--mixed_precision", "no", "--gradient_accumulation_steps", 1),
         "-m",
         "obj2seq",
         "train",
@@ -142,7 +144,7 @@ def test_the_command_line_continues_one_process_run_in_two(runs, tmp_path, monke
     )
     assert ended.returncode == 0, ended.stderr
     assert "from step 2" in ended.stderr
-    assert "2 processes" in ended.stderr
+    assert "float32 on cpu, 2 processes" in ended.stderr
     assert ended.stdout.count("multilabel") == 1
     whole = runs.weights(tmp_path / "whole")
 

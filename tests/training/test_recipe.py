@@ -2,7 +2,8 @@ import pytest
 
 from obj2seq.checkpoints import presets
 from obj2seq.tasks.errors import UserError
-from obj2seq.training.recipe import Overrides, Recipe, parse_settings, read_run_file
+from obj2seq.training.overrides import Overrides, parse_settings, read_run_file
+from obj2seq.training.recipe import Recipe
 
 
 def recipe(*settings, preset="nano", file=None):

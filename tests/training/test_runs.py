@@ -17,7 +17,7 @@ from obj2seq.core.network import Network
 from obj2seq.tasks import hookimpl
 from obj2seq.tasks.errors import UserError
 from obj2seq.training import defaults
-from obj2seq.training.guards import MAX_STREAK
+from obj2seq.training.monitor import MAX_STREAK
 
 
 @pytest.fixture(scope="module")
@@ -190,16 +190,6 @@ def test_out_of_memory_gives_advice_that_can_be_followed(runs, stopped, monkeypa
         spoil(patch, lambda total: torch.empty(2**60, dtype=torch.uint8), lambda call: True)
         runs.train(stopped)
     assert "detection" in runs.train(stopped, {"train.accumulation": 2})
-
-
-def test_a_lack_of_shared_memory_gives_advice_that_can_be_followed(runs, stopped, monkeypatch):
-    def fail(*arguments):
-        raise RuntimeError("unable to allocate shared memory(shm) for file </torch_1>: No space left")
-
-    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"--set train.workers=0"):
-        patch.setattr("obj2seq.data.loader.TrainingData.batch", fail)
-        runs.train(stopped, {"train.workers": 1})
-    assert "detection" in runs.train(stopped, {"train.workers": 0})
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")

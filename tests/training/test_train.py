@@ -10,7 +10,7 @@ import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.tasks.errors import UserError
 from obj2seq.training import loop, validation
-from obj2seq.training.learner import Learner
+from obj2seq.training.trainer import Trainer
 
 
 def edited(runs, folder, edit):
@@ -53,7 +53,7 @@ def test_a_lone_validation_split_that_was_trained_on_is_scored_without_those_ima
     runs.train(tmp_path / "run", data=data)
     runs.train(tmp_path / "further", model=tmp_path / "run")
     moved = shutil.copytree(tmp_path / "run/last", tmp_path / "moved")
-    assert [len(scored(model)) for model in (moved, tmp_path / "further", finished)] == [2, 2, 10]
+    assert [len(scored(model)) for model in (moved, tmp_path / "further", finished)] == [3, 10, 10]
 
 
 def test_the_loss_falls_in_mixed_precision_and_trackers_see_it(runs, tmp_path):
@@ -87,8 +87,8 @@ def test_minutes_hold_with_validation_counted(runs, tmp_path, monkeypatch):
     clock = SimpleNamespace(now=0.0)
 
     def slowed(function, cost):
-        def call(*arguments):
-            result = function(*arguments)
+        def call(*arguments, **options):
+            result = function(*arguments, **options)
             clock.now += cost(result)
             return result
 
@@ -96,8 +96,9 @@ def test_minutes_hold_with_validation_counted(runs, tmp_path, monkeypatch):
 
     for module in (loop, validation):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=time.sleep))
-    monkeypatch.setattr(Learner, "step", slowed(Learner.step, lambda outcome: 5))
-    monkeypatch.setattr(validation, "predict_table", slowed(validation.predict_table, lambda r: 2 * len(r)))
+    monkeypatch.setattr(Trainer, "step", slowed(Trainer.step, lambda outcome: 5))
+    for name in ("predict_table", "predict_shared"):
+        monkeypatch.setattr(validation, name, slowed(getattr(validation, name), lambda found: 2 * len(found)))
     changes = {"train.validation_share": 0.08, "train.schedule": "cosine", "train.hold": 0}
     runs.train(tmp_path, changes, epochs=None, minutes=2.5)
     assert 135 <= clock.now <= 150

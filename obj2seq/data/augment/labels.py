@@ -25,6 +25,10 @@ class Labels:
     regions: list[tuple[int, list[float]]]  # the class and box of crowds, and of objects that no task finds
     tags: frozenset[int]  # classes that are there, nobody knows where
 
+    @property
+    def classes(self) -> set[int]:
+        return {*self.objects.classes.tolist(), *(position for position, _ in self.regions), *self.tags}
+
     @classmethod
     def read(cls, schema: Schema, table: Table, image: int) -> "Labels":
         def known(categories: Sequence[int] | set[int]) -> set[int]:

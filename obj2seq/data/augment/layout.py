@@ -22,6 +22,7 @@ class Source:
     size: Size  # of the original
     picture: Picture  # all of it, perhaps shrunk
     labels: Labels
+    may_mirror: bool = False
 
 
 @dataclass(frozen=True)

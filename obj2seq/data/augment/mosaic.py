@@ -67,7 +67,7 @@ class MosaicStyle:
         # A tag is known to be true only of the whole image.
         if "move" not in self._changes or (source.labels.tags and not self._zooms):
             resized = source.picture.resized(self._resize.target(*source.size))
-            picture = self._orient(resized, self._turns(random), random)
+            picture = self._orient(resized, source.may_mirror, self._turns(random), random)
             return Layout(picture.size, [Tile(source, picture)], colours)
         width, height = self._canvas
         jitter = _LATE_JITTER if late else 1.0
@@ -84,8 +84,9 @@ class MosaicStyle:
     def _turns(self, random: Random) -> int:
         return random.randrange(4) if self._augment.turn is True and "turn" in self._changes else 0
 
-    def _orient(self, picture: Picture, turns: int, random: Random) -> Picture:
-        if self._augment.flip and "flip" in self._changes and random.random() < 0.5:
+    @staticmethod
+    def _orient(picture: Picture, may_mirror: bool, turns: int, random: Random) -> Picture:
+        if may_mirror and random.random() < 0.5:
             picture = picture.flipped()
         for _ in range(turns):
             picture = picture.turned()
@@ -106,6 +107,7 @@ class MosaicStyle:
             for axis in (0, 1)
         )
         part = source.picture.cropped(across.start, down.start, across.end, down.end)
-        picture = self._orient(part.resized((across.length, down.length)), turns, random)
+        resized = part.resized((across.length, down.length))
+        picture = self._orient(resized, source.may_mirror, turns, random)
         x, y = (across.offset, down.offset)[::order]
         return Tile(source, picture, (cell[0] + x, cell[1] + y), whole=part.size == source.picture.size)

@@ -27,7 +27,7 @@ class PaperStyle:
 
     def lay_out(self, source: Source, another: Callable[[], Source], random: Random, late: bool) -> Layout:
         picture = source.picture
-        if self._augment.flip and "flip" in self._changes and random.random() < 0.5:
+        if source.may_mirror and random.random() < 0.5:
             picture = picture.flipped()
         # A tag is known to be true only of the whole image.
         crops = {"move", "scale"} <= self._changes and not source.labels.tags and random.random() < 0.5

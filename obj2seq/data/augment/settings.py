@@ -17,8 +17,10 @@ class Augment(Settings):
 
     style: Literal["mosaic", "paper"] = "mosaic"
     """`mosaic`: one canvas size for all images. `paper`: the published pipeline, with padded batches."""
-    flip: bool = True
-    """Mirror half of the images."""
+    flip: bool | Literal["auto"] = True
+    """Mirror half of the images. `auto`: those whose classes a trial has shown to hold in a mirror."""
+    pad_multiple: Side = 1
+    """Pad every batch's sides to a multiple of this, so that there are few different shapes."""
     pad_to: tuple[Side, Side] | None = None
     """Pad every batch to at least this width and height, so that its shape does not depend on its images."""
     at_least: dict[str, PositiveInt] = {}

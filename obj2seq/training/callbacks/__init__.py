@@ -1,0 +1,1 @@
+"""Training callbacks: the base class, and those that every run has."""
