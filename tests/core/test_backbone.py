@@ -17,7 +17,7 @@ from obj2seq.tasks.objects import Images
 def test_any_timm_backbone_trains(build, batch_for, name, options):
     network = build("small", backbone={"name": name, "options": options})
     batch = batch_for(network, range(2))
-    network.train()(batch.images, batch.targets, network.divisors(batch.targets)).total.backward()
+    network.train()(batch).total.backward()
     trained = [p.grad is not None for p in network.detector.encoder.backbone.parameters()]
     assert any(trained) and not trained[0]
 
