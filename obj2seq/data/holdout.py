@@ -73,7 +73,9 @@ def _serves_both_parts(table: Table, held: Mask) -> bool:
     for label, images in _images_by_label(table).items():
         most = len(images) // 2
         least = min(max(int(share * len(images) / 5), 1), most)
-        if label != _BACKGROUND and not least <= held[images].sum() <= most:
+        # Where many images show nothing, a score without any of them would hide the false alarms.
+        matters = label != _BACKGROUND or len(images) >= len(table) / 10
+        if matters and not least <= held[images].sum() <= most:
             return False
     return True
 

@@ -59,17 +59,19 @@ def _describe(table: Table, held: Mask, dataset: Dataset) -> str:
 
 def _set_aside(table: Table, dataset: Dataset, history: History) -> tuple[Mask, str]:
     """The images to validate on, and a note. What a model has learned from is not among them if possible."""
+    usual = choose_held_out(table)
     trained, held = history.divide(table, dataset)
     new = np.flatnonzero(~trained & ~held)
     if trained.any() and (held.any() or len(new) > 1):
         before = int(held.sum())
         if not before or round(SHARE * len(new)):
             held[new[choose_held_out(table.take(new))]] = True
-        return held, (
-            f"The model has been trained on this data before, so it is validated on the {before:,} images "
-            f"that were set aside then, and on {held.sum() - before:,} new ones."
-        )
-    held = choose_held_out(table)
+        if not np.array_equal(held, usual):
+            return held, (
+                f"The model has been trained on this data before, so it is validated on the {before:,} "
+                f"images that were set aside then, and on {held.sum() - before:,} new ones."
+            )
+    held = usual
     note = _describe(table, held, dataset)
     if trained[held].any():
         note += " The model has been trained on them before, so its scores will say little about new images."

@@ -65,6 +65,11 @@ def test_both_parts_have_every_class_in_a_few_blocks(tmp_path, classes):
     assert np.count_nonzero(np.diff(held, prepend=False) & held) <= 3
 
 
+def test_validation_gets_images_without_objects_where_there_are_many(tmp_path):
+    held = choose_held_out(table_of(tmp_path, [""] * 60 + ["red"] * 56))
+    assert (held[:60].sum(), held[60:].sum()) == (9, 8)
+
+
 @pytest.mark.parametrize("labelled", [range(10), range(90, 100)])
 def test_both_parts_have_every_field(tmp_path, labelled):
     points = Column.of([1, 1, 2] if number in labelled else None for number in range(100))
