@@ -17,7 +17,7 @@ $(VENV)/.development: $(SOURCES)
 	touch $(VENV)/.runtime $@
 
 demo: $(VENV)/.runtime
-	$(BIN)/accelerate launch --num_processes 1 --num_machines 1 --mixed_precision no --dynamo_backend no \
+	$(BIN)/accelerate launch --num_processes 1 --num_machines 1 --dynamo_backend no \
 		-m obj2seq train --data scenes --model nano --minutes 4.5 --out runs/demo
 	$(BIN)/obj2seq evaluate runs/demo --data scenes
 	$(BIN)/obj2seq predict runs/demo --draw runs/demo-pictures \

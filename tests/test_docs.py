@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,3 +66,18 @@ def test_blocks_share_state_and_a_failure_shows(tmp_path):
     )
     assert run_blocks(page, tmp_path).stdout == "kept shell\n\n"
     assert run_blocks("```bash run\nfalse | cat\ntrue\n```\n", tmp_path).returncode != 0
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return SimpleNamespace(**runpy.run_path(ROOT / "docs/write_reference.py"))
+
+
+def test_the_reference_is_what_the_code_says(reference):
+    assert text_of(reference.PAGE) == reference.page(), "run: python docs/write_reference.py"
+
+
+def test_every_public_member_is_documented(reference):
+    entries = [(name, own) for _, name, entry in reference.public_entries() for own in (entry, *entry.members)]
+    assert len(entries) > 200
+    assert [f"{name}: {entry.signature}" for name, entry in entries if not entry.text] == []
