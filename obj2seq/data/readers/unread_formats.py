@@ -93,11 +93,11 @@ _FORMATS = (
     UnreadFormat(
         "DOTA's format (labelTxt)",
         _TEXT,
-        (rb"(?m)^\W*?(%s[ \t,]+){8}[^\s\d.,-]\S*([ \t,]+\d)?\s*$" % _NUMBER,),
+        (rb"(?m)^\W{0,8}?(%s[ \t,]+){8}[^\s\d.,-]\S*([ \t,]+\d)?\s*$" % _NUMBER,),
         "Export it as YOLOv8 oriented boxes: a class number and four corners, in shares of the image",
     ),
     UnreadFormat(
-        "KITTI's format", _TEXT, (rb"(?m)^\W*?[A-Za-z]\S*([ \t]+%s){14,15}\s*$" % _NUMBER,), _CONVERT
+        "KITTI's format", _TEXT, (rb"(?m)^\W{0,8}?[A-Za-z]\S*([ \t]+%s){14,15}\s*$" % _NUMBER,), _CONVERT
     ),
     UnreadFormat(
         "the format of MOT or VisDrone",
