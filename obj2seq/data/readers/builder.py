@@ -19,6 +19,7 @@ from obj2seq.data.images import Header
 from obj2seq.data.readers import cleaning, shapes, units
 from obj2seq.data.readers.files import Files, fold, natural
 from obj2seq.data.readers.headers import DRAWING, read_headers
+from obj2seq.data.readers.mask_pictures import masks_among
 from obj2seq.data.readers.report import Report
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Category, Column, Table
@@ -304,7 +305,12 @@ class DatasetBuilder:
             self.split(split).report.add("unread image format", folder, "", message, fatal=True)
         if self.files.unreachable(folder):
             self.report_unreachable(folder, self.split(split).report)
-        return self.files.images(folder)
+        images = self.files.images(folder)
+        if masks := masks_among(images):
+            example = Path(min(masks)).name
+            message = f"{len(masks):,} files such as {example} are masks of other images, and are not read."
+            self.split(split).report.add("masks among images", folder, "", message)
+        return [image for image in images if image not in masks]
 
     def _compare_classes(self) -> None:
         spellings: dict[str, str] = {}

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from obj2seq.data.readers.files import Files
-from obj2seq.data.readers.mask_folders import find_masks
+from obj2seq.data.readers.mask_pictures import find_masks
 from obj2seq.data.readers.report import Fault
 
 _CONVERT = "Convert it to COCO, VOC or YOLO"

@@ -8,10 +8,12 @@ from typing import Any
 from obj2seq.data.readers import shapes, yolo_lines
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, TableBuilder, class_name
 from obj2seq.data.readers.files import Files
+from obj2seq.data.readers.headers import DRAWING
 from obj2seq.data.readers.report import FOUR_POINTS, Fault
 from obj2seq.data.readers.unread_formats import refuse_unread_file
 from obj2seq.data.readers.yolo_labels import LabelFiles
 from obj2seq.data.readers.yolo_layout import MAX_CLASSES, is_yolo, read_layout
+from obj2seq.engine.marks import is_our_drawing
 from obj2seq.tasks.reader import Dataset
 
 _SAMPLE = 500
@@ -154,6 +156,10 @@ class _Reading:
                 with table.report.catching():
                     self._read_labels(file, entry, table, positions)
         self.labels.report_unlabelled(split, unlabelled)
+        for path in paths:
+            file = self.labels.of_image[path]
+            if file and file not in owners and is_our_drawing(path):
+                table.report.add("unreadable image", path, "", DRAWING, fatal=True)
 
     def _report_polygons(self) -> None:
         """Say what else the lines that were read as polygons may be."""

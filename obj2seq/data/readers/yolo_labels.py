@@ -6,7 +6,7 @@ from pathlib import Path
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry
 from obj2seq.data.readers.files import fold, stem
-from obj2seq.data.readers.mask_folders import shared_name
+from obj2seq.data.readers.mask_pictures import holds_masks, shared_name
 from obj2seq.data.readers.unread_formats import refuse_unread
 from obj2seq.data.readers.yolo_layout import YoloLayout, data_folders
 
@@ -51,18 +51,24 @@ class LabelFiles:
         by_folder = defaultdict(list)
         for entry in entries:
             by_folder[(entry.path or "").rpartition("/")[0]].append(entry.path or "")
-        bare = [
+        bare = {
             folder for folder, paths in by_folder.items() if folder and not any(map(self.of_image.get, paths))
-        ]
+        }
         if not bare:
             return entries
-        names = {folder: frozenset(map(shared_name, paths)) for folder, paths in by_folder.items()}
-        labelled = {names[folder]: folder for folder in by_folder.keys() - bare}
-        twins = {folder: labelled[names[folder]] for folder in bare if names[folder] in labelled}
-        for folder, other in twins.items():
+        labelled = [paths for folder, paths in by_folder.items() if folder and folder not in bare]
+        name_sets = {frozenset(map(shared_name, paths)) for paths in labelled}
+        images = {shared_name(path): path for paths in labelled for path in paths}
+        twins = {
+            folder
+            for folder in bare
+            if frozenset(map(shared_name, by_folder[folder])) in name_sets
+            or holds_masks(Path(folder), by_folder[folder], images)
+        }
+        for folder in sorted(twins):
             message = (
-                f"not read: it has no labels and the file names of {other}, as masks and depth maps have. "
-                "If these are background images, give each an empty label file."
+                "not read: it has no labels and the file names of labelled images, as masks and depth maps "
+                "have. If these are background images, give each an empty label file."
             )
             self._dataset.split(split).report.add("unused folder", folder, "", message)
         return [entry for entry in entries if (entry.path or "").rpartition("/")[0] not in twins]

@@ -172,6 +172,9 @@ def _class_list(path: Path, top: Path, files: Files) -> YoloLayout:
     if len(lists) > 1:
         first, second, *_ = lists.values()
         raise Fault(first, "", f"{second} lists other classes. Make them agree, or remove one.")
+    for file in () if lists else files.documents(top, "data.yaml", "dataset.yaml"):
+        if _CLASS_KEY.search(files.glance(file)):  # It names the classes, though no split.
+            return YoloLayout(file, _yaml(file, files)[1])
     for names, file in lists.items():
         if "" in names:
             message = "is blank, so the numbers of the classes below it are unclear. Remove it, or name it."

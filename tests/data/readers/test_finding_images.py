@@ -201,3 +201,9 @@ def test_links_within_the_data_add_no_images_and_lose_no_labels(tmp_path, regist
     (tmp_path / "train/images/latest").symlink_to("site")
     (tmp_path / "train/images/site/up").symlink_to(tmp_path)
     assert listing(clean(tmp_path, registry)) == OBJECTS | {"b.jpg": [("cat", 16, 8, 48, 24)]}
+
+
+def test_a_drawing_with_labels_of_its_own_is_named(tmp_path, registry):
+    drawings(write_yolo(tmp_path) / "train/images", ["b.jpg"])
+    write(tmp_path / "train/labels/b.txt", "0 .5 .5 .5 .5")
+    assert "b.jpg: is a drawing" in str(problem(tmp_path, registry))

@@ -82,10 +82,11 @@ def write_pairs(top, first, second, other):
         ("images/{}.jpg", "masks/{}_mask.png", mask),
         ("in/{}.jpg", "out/{}.png", lambda seed: mask(seed, "RGB")),
         ("left/{}.png", "z/{}.png", depth),
+        ("cat/{}.png", "cat/outlines/{}.png", mask),
         ("rgb/{}.png", "depth/{}.png", photo),
         ("JPEGImages/bear/{}.jpg", "Annotations/bear/{}.png", lambda seed: mask(seed, "P")),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_masks_and_depth_maps_are_no_class(tmp_path, registry, first, second, other):
     with pytest.raises(UserError, match="holds a mask or a depth map for each image"):
@@ -132,3 +133,16 @@ def test_a_csv_s_numbers_do_not_become_tags(tmp_path, registry, sheet, words):
 def test_tags_may_still_be_numbers_or_letters(tmp_path, registry, sheet, names):
     images(tmp_path, ["a.jpg", "b.jpg"])
     assert [c.name for c in clean(write(tmp_path / "a.csv", sheet), registry).categories] == names
+
+
+@pytest.mark.parametrize(("other", "count"), [(mask, 4), (photo, 7)])
+def test_masks_among_a_class_s_images_are_left_out(tmp_path, registry, other, count):
+    images(write_pairs(tmp_path, "benign/{}.jpg", "benign/{}_mask.png", other), ["normal/a.jpg"])
+    dataset = open_dataset(tmp_path, registry)
+    assert (len(dataset.splits["train"]), len(dataset.problems)) == (count, count == 4)
+
+
+def test_masks_of_only_some_yolo_images_are_no_background(tmp_path, registry):
+    write_pairs(write_yolo(tmp_path), "train/images/{}.jpg", "train/instances/{}.png", mask)
+    write(tmp_path / "data.yaml", "train: train\nnames: [cat, dog]")
+    assert len(open_dataset(tmp_path, registry).splits["train"]) == 6

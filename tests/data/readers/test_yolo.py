@@ -136,3 +136,8 @@ def test_labels_for_two_images_are_refused(folder, registry):
 def test_a_bad_description_is_refused(folder, registry, more, words):
     with pytest.raises(UserError, match=words):
         open_dataset(labelled(folder, "", more), registry)
+
+
+def test_a_description_without_splits_still_names_the_classes(folder, registry):
+    write(folder / "data.yaml", "names: [cat, dog]")
+    assert listing(clean(folder, registry, "val")) == OBJECTS

@@ -1,6 +1,7 @@
-"""Telling a folder of masks or depth maps from a second folder of images."""
+"""Telling masks and depth maps from the images that they belong to."""
 
 import re
+from collections.abc import Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _FOLDER_NAMES = re.compile(
 _AFFIX = re.compile(
     r"(?<![a-z])(mask|seg(mentation)?|gt|labels?|instances?|depth|rgb|img|image|sat)(?![a-z])"
 )
+_MASK_ENDING = re.compile(r"(?i)[_-](mask|seg|segmentation|gt|label|depth)(_?\d+)?\.\w+$")
 _MOST_FOLDERS = 8
 """A folder with more folders than this in it is not one of images and their masks."""
 _SAMPLE = 4
@@ -60,6 +62,33 @@ def shared_name(image: str) -> str:
     return _AFFIX.sub("", fold(Path(image).stem)).strip("_-. ")
 
 
+def _are_masks(pairs: Sequence[tuple[str, str]], is_named_so: bool) -> bool:
+    """Whether the first of each pair is a mask of the second, to judge by a few of them."""
+    sample = pairs[:: max(len(pairs) // _SAMPLE, 1)]
+    return bool(pairs) and all(_is_mask_of(mask, image, is_named_so) for mask, image in sample)
+
+
+def holds_masks(folder: Path, pictures: Sequence[str], images: Mapping[str, str]) -> bool:
+    """Whether a folder's `pictures` are masks or depth maps of `images`, which go by their shared names.
+
+    Equal names are not enough, since each folder's images may be numbered from 1.
+    """
+    pairs = [(picture, images[name]) for picture in pictures if (name := shared_name(picture)) in images]
+    is_named_so = bool(_FOLDER_NAMES.fullmatch(folder.name.lower())) or layout.holds_annotations(folder)
+    return 2 * len(pairs) >= len(pictures) and _are_masks(pairs, is_named_so)
+
+
+def masks_among(images: Sequence[str]) -> set[str]:
+    """Those of one folder's images that are masks of others in it, as 7_mask.png is of 7.jpg."""
+    endings = {image: match for image in images if (match := _MASK_ENDING.search(image))}
+    if not endings:
+        return set()
+    by_stem = {image.rpartition(".")[0]: image for image in images}
+    owners = {mask: by_stem.get(mask[: match.start()]) for mask, match in endings.items()}
+    pairs = [(mask, image) for mask, image in owners.items() if image]
+    return {mask for mask, _ in pairs} if _are_masks(pairs, is_named_so=False) else set()
+
+
 def _first_images(top: Path, files: Files) -> dict[str, str]:
     """By their shared names, the images of the first folder in or below `top` that has any."""
     images = next(filter(None, map(files.images, files.tree(top))), [])
@@ -67,20 +96,14 @@ def _first_images(top: Path, files: Files) -> dict[str, str]:
 
 
 def find_masks(parent: Path, files: Files) -> tuple[Path, Path] | None:
-    """Two folders in `parent`, the second of which holds masks or depth maps of the first one's images.
-
-    Equal names are not enough, since each class's images may be numbered from 1.
-    """
+    """A folder of images and one of their masks or depth maps, among `parent` and the folders in it."""
     folders = [folder for folder in files.folders(parent) if not layout.split_folder(folder.name)]
-    if not 2 <= len(folders) <= _MOST_FOLDERS:
+    if not 1 <= len(folders) <= _MOST_FOLDERS:
         return None
     named = {folder: _first_images(folder, files) for folder in folders}
-    for images, masks in permutations(folders, 2):
-        shared = sorted(named[images].keys() & named[masks].keys())
-        if not shared or 2 * len(shared) < max(len(named[images]), len(named[masks])):
-            continue
-        is_named_so = bool(_FOLDER_NAMES.fullmatch(masks.name.lower())) or layout.holds_annotations(masks)
-        sample = shared[:: -(-len(shared) // _SAMPLE)]
-        if all(_is_mask_of(named[masks][name], named[images][name], is_named_so) for name in sample):
+    named[parent] = {shared_name(image): image for image in files.images(parent)}
+    for images, masks in permutations(named, 2):
+        is_comparable = 2 * len(named[masks]) >= len(named[images])
+        if is_comparable and holds_masks(masks, list(named[masks].values()), named[images]):
             return images, masks
     return None
