@@ -1,10 +1,9 @@
-"""Opening a data set in any format, and reporting what is wrong with it."""
+"""Opening a data set in any format."""
 
 import gc
 import inspect
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from obj2seq.data import cache
+from obj2seq.data.problems import refuse_fatal, summarise  # noqa: F401
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.recognition import recognise
 from obj2seq.data.split_checks import split_problems
@@ -77,22 +77,3 @@ def open_dataset(source: str | Path, registry: Registry) -> Dataset:
         )
     readers = registry.readers.items
     return cache.cached([ascii(path), sorted(readers)], lambda: _read(path, list(readers.values())))
-
-
-def summarise(problems: Iterable[Problem], examples: int = 3) -> list[str]:
-    """Lines for a terminal: the first few problems of each kind, and how many more there are."""
-    by_kind = defaultdict(list)
-    for problem in problems:
-        by_kind[problem.kind].append(problem)
-    lines: list[str] = []
-    for kind, found in by_kind.items():
-        lines += map(str, found[:examples])
-        if more := sum(problem.count for problem in found[examples:]):
-            lines.append(f"... and {more:,} more ({kind or 'others'}); `obj2seq check` lists them.")
-    return lines
-
-
-def refuse_fatal(problems: Iterable[Problem]) -> None:
-    """Raise if any of the problems has to be fixed first."""
-    if lines := summarise(problem for problem in problems if problem.fatal):
-        raise UserError("\n".join(lines))
