@@ -10,8 +10,8 @@ from obj2seq.checkpoints import locate, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.core.network import Network
 from obj2seq.data.check import check_labels, open_problems
-from obj2seq.data.dataset import refuse_fatal, summarise
 from obj2seq.data.images import find_range
+from obj2seq.data.problems import refuse_fatal, summarise
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.preflight import try_plugins
 from obj2seq.tasks.registry import Registry

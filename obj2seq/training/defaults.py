@@ -15,6 +15,7 @@ from obj2seq.checkpoints.presets import merge
 from obj2seq.data.batches import start_method
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
+from obj2seq.training.capacity import least_input_size
 from obj2seq.training.recipe import Recipe, nest
 from obj2seq.training.sync_norm import ENOUGH_IMAGES
 
@@ -33,6 +34,7 @@ class DataStatistics:
     short_side: float  # the median, in pixels
     aspect: float  # long side over short side, of all but the most oblong tenth
     small_object: float  # the side of the object at the tenth percentile, over its image's short side
+    crowded_size: int = 0  # the short side that gives every object a token
 
     @classmethod
     def of(cls, tables: Sequence[Table], schema: Schema) -> "DataStatistics":
@@ -50,6 +52,7 @@ class DataStatistics:
             float(np.median(sizes.min(1))),
             float(np.quantile(sizes.max(1) / sizes.min(1), 0.9)),
             float(np.quantile(known, 0.1)) if len(known) else 1.0,
+            least_input_size(tables, schema),
         )
 
 
@@ -60,7 +63,7 @@ def _round_up(number: float, multiple: int) -> int:
 def _input(data: DataStatistics, device: torch.device) -> dict[str, int]:
     least, most = _CPU_SIZES if device.type == "cpu" else _GPU_SIZES
     wanted = min(max(_OBJECT_SIDE / data.small_object, least), most)
-    size = max(_round_up(min(wanted, data.short_side), 32), 64)
+    size = max(_round_up(min(wanted, data.short_side), 32), data.crowded_size, 64)
     return {"size": size, "max_size": _round_up(size * min(data.aspect, 3), 32)}
 
 

@@ -44,11 +44,15 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """A small COCO on loopback, which sends at most `each_time` bytes a connection and `allowance` in all."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    picture = io.BytesIO()
-    Image.new("RGB", SIZE).save(picture, "JPEG")
+
+    def picture(split):
+        content = io.BytesIO()
+        Image.new("RGB", SIZE).save(content, "JPEG", comment=split)
+        return content.getvalue()
+
     splits = ("val2017", "train2017")
     contents = [{f"annotations/instances_{split}.json": json.dumps(coco()) for split in splits}]
-    contents += [{f"{split}/{name}": picture.getvalue() for name in OBJECTS} for split in splits]
+    contents += [{f"{split}/{name}": picture(split) for name in OBJECTS} for split in splits]
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.archives = dict(zip(ARCHIVES, map(zipped, contents), strict=True))
         server.total = sum(map(len, server.archives.values()))
