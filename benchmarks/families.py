@@ -25,7 +25,8 @@ from obj2seq.tasks import geometry
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.resolve import resolve
-from obj2seq.training.muon import Matrices, as_matrix
+from obj2seq.training.muon import suits_muon
+from obj2seq.training.optimizer import MuonAdamW
 
 SIDE, BATCH = 128, 16
 
@@ -95,12 +96,6 @@ def processor(family):
     return getattr(transformers, f"{name}ImageProcessor")(size={"height": SIDE, "width": SIDE})
 
 
-def _muon(parameter):
-    """A step's gradient has to be copied into it."""
-    weights = parameter.detach().view(1, len(parameter), -1)
-    return Matrices(weights, torch.zeros_like(weights), torch.zeros_like(weights), factor=1, decay=0.05)
-
-
 def pretrain(family, folder, steps):
     """Train a detector with transformers' own loss, and with Muon, which gets there sooner."""
     registry = Registry()
@@ -113,8 +108,13 @@ def pretrain(family, folder, steps):
     mean, std = torch.tensor([IMAGENET_MEAN, IMAGENET_STD] if prepares.do_normalize else [[0] * 3, [1] * 3])[
         ..., None, None
     ]
-    matrices = {p: _muon(p) for p in model.parameters() if as_matrix(p)}
-    optimiser = torch.optim.AdamW([p for p in model.parameters() if p not in matrices], 6e-3, fused=True)
+    matrices = [parameter for parameter in model.parameters() if suits_muon(parameter)]
+    others = [parameter for parameter in model.parameters() if not suits_muon(parameter)]
+    groups = [
+        {"params": matrices, "muon": True, "weight_decay": 0.05},
+        {"params": others, "weight_decay": 0.01},
+    ]
+    optimiser = MuonAdamW(groups, 6e-3, precision="fp32")
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 20, steps)
     for step in range(steps):
         batch = data.batch(range(step * BATCH, (step + 1) * BATCH), False)
@@ -125,10 +125,6 @@ def pretrain(family, folder, steps):
         model(normalise(batch.images, mean, std, torch.float32).contiguous(), labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
-        for parameter, muon in matrices.items():
-            if parameter.grad is not None:
-                muon.gradient.copy_(parameter.grad.reshape_as(muon.gradient))
-                muon.step(schedule.get_last_lr()[0], torch.tensor(True), torch.float32)
         schedule.step()
         model.zero_grad()
     model.save_pretrained(folder)

@@ -78,6 +78,8 @@ def test_the_reference_is_what_the_code_says(reference):
 
 
 def test_every_public_member_is_documented(reference):
-    entries = [(name, own) for _, name, entry in reference.public_entries() for own in (entry, *entry.members)]
+    entries = [
+        (name, own) for _, name, entry in reference.public_entries() for own in (entry, *entry.members)
+    ]
     assert len(entries) > 200
     assert [f"{name}: {entry.signature}" for name, entry in entries if not entry.text] == []

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from obj2seq.checkpoints.tensors import encode_tensors, read_tensors  # noqa: F401
 from obj2seq.engine.locks import sole_writer
 from obj2seq.tasks.errors import UserError
 

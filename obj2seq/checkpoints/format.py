@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from obj2seq.checkpoints.card import model_card
-from obj2seq.checkpoints.files import encode_tensors, read_tensors, write_files
+from obj2seq.checkpoints.files import write_files
 from obj2seq.checkpoints.migrations import upgrade_config, upgrade_tensor_name
+from obj2seq.checkpoints.tensors import encode_tensors, read_tensors
 from obj2seq.core.config import Architecture
 from obj2seq.core.network import Network
 from obj2seq.core.part import with_checked_options

@@ -19,8 +19,8 @@ from obj2seq.core.network import Network
 from obj2seq.core.part import SECTIONS
 from obj2seq.engine.device import PRECISIONS, choose_device, choose_precision
 from obj2seq.engine.terminal import some
+from obj2seq.inference.batches import as_images
 from obj2seq.inference.options import Size, resize_for
-from obj2seq.inference.runner import as_images
 from obj2seq.layers.op import active_kernel
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import BOX

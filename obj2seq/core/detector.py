@@ -114,5 +114,8 @@ class TransformerDetector(Detector):
         layers = self.decoder(features, groups, prompts, every_layer=search.targets is not None)
         if self.context.architecture.scoring.class_probability:
             own = class_logits[groups.image, groups.classes][:, None, None]
-            layers = [replace(layer, logits=joint_logit(layer.logits, own)) for layer in layers]
+            joint = joint_logit(torch.stack([layer.logits for layer in layers]), own)
+            layers = [
+                replace(layer, logits=logits) for layer, logits in zip(layers, joint.unbind(), strict=True)
+            ]
         return Bucket(groups, layers, live)

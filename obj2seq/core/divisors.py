@@ -50,9 +50,14 @@ class Divisors:
         return self._values[1]
 
     @property
+    def term_counts(self) -> Tensor:
+        """The counts of `terms` as a vector."""
+        return self._values[2:]
+
+    @property
     def terms(self) -> dict[str, Tensor]:
         """Each term's count, such as that of the labelled keypoints."""
-        return dict(zip(self.term_names, self._values[2:], strict=True))
+        return dict(zip(self.term_names, self.term_counts, strict=True))
 
     @cached_property
     def at_least_one(self) -> "Divisors":

@@ -154,6 +154,15 @@ class ForeignDetector(Detector):
         for name, default in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             self.register_buffer(name, torch.tensor(default)[:, None, None])
 
+    def __getstate__(self) -> dict[str, Any]:
+        """At first use transformers adds hooks that cannot be pickled. Without them it adds them again."""
+        for module in self.modules():
+            vars(module).pop("_output_capturing_hooks_installed", None)
+            for key, hook in list(module._forward_hooks.items()):
+                if getattr(hook, "__name__", "") == "output_capturing_hook":
+                    del module._forward_hooks[key]
+        return super().__getstate__()
+
     def fixed_shape_modules(self) -> list[nn.Module]:
         return []  # The hooks that catch its features would break a compiled graph.
 

@@ -1,5 +1,6 @@
 """The whole network: detector, matcher, predictor and criterion."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
 
@@ -21,6 +22,7 @@ from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.scoring import scoring_for
 from obj2seq.core.tensors import send
 from obj2seq.core.truth import Truth
+from obj2seq.layers.batching import batched_bookkeeping
 from obj2seq.layers.roles import Role, parameter_roles
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.hooks import PROJECT
@@ -100,12 +102,13 @@ class Network(nn.Module):
         """
         device, targets = self.device, batch.targets.map(Tensor.cpu)
         images = batch.images.map(lambda tensor: send(tensor, device))
-        truth = Truth.of(targets, images, divisors or self.divisors(targets))
+        truth = Truth.of(self.schema, targets, images, divisors or self.divisors(targets))
 
-        detections = self.detect(images, Search(targets))
-        matches = self.matcher(detections, truth, self.predictor)
-        estimates = self.predictor(detections, matches, truth)
-        return self.criterion(detections, estimates, matches, truth)
+        with nullcontext() if device.type == "cpu" else batched_bookkeeping(self, device.type):
+            detections = self.detect(images, Search(targets))
+            matches = self.matcher(detections, truth, self.predictor)
+            estimates = self.predictor(detections, matches, truth)
+            return self.criterion(detections, estimates, matches, truth)
 
     def detect(self, images: Images, search: Search) -> Detections:
         """The detector's answer, with image labels."""

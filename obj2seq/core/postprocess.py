@@ -49,7 +49,7 @@ def _by_image(objects: Objects, counts: Tensor) -> list[Objects]:
     return [objects[start:end] for start, end in pairwise([0, *counts.cumsum(0).tolist()])]
 
 
-def _row_per_image(values: Tensor, groups: Groups, images: int, filler: int) -> Tensor:
+def _row_per_image(values: Tensor, groups: Groups, images: int, filler: float) -> Tensor:
     """Packed groups [P, ...] as one row for each image, [B, ...], filled up to the longest."""
     values = values.flatten(1)
     rows = values.new_full((images * groups.most, values.shape[1]), filler)
@@ -57,29 +57,30 @@ def _row_per_image(values: Tensor, groups: Groups, images: int, filler: int) -> 
     return rows.unflatten(0, (images, groups.most)).flatten(1)
 
 
-def _scores(bucket: Bucket, scoring: Scoring, allowed: Tensor) -> Tensor:
-    """A bucket's scores, [P, Q, C], with -1 for the pairs that must not be reported."""
+def _candidates(bucket: Bucket, scoring: Scoring, allowed: Tensor) -> Tensor:
+    """What a bucket's pairs are ranked by, [P, Q, C], with -inf for those that must not be reported."""
     if bucket.live is not None:
         allowed = bucket.live[..., None]
     elif bucket.groups.classes is not None:
         allowed = allowed[bucket.groups.classes][:, None, None]
-    return torch.where(allowed, scoring.candidates(bucket.layers[-1].logits), -1.0)
+    return torch.where(allowed, scoring.candidates(bucket.layers[-1].logits), -torch.inf)
 
 
 def rank(detections: Detections, scoring: Scoring, allowed: Tensor, top: int) -> Ranking:
     """The `top` pairs of each image, among the classes that are `allowed` ([K] bool, on the host)."""
     sizes = detections.features.images.sizes
     images, allowed = sizes.shape[0], send(allowed, sizes.device)
-    scores, numbers = [], []
+    candidates, numbers = [], []
     for bucket, first_query in zip(detections.buckets, detections.first_queries, strict=True):
-        own = _scores(bucket, scoring, allowed)
+        own = _candidates(bucket, scoring, allowed)
         groups, queries, columns = own.shape
         # A pair's number is its query's times `columns`, plus its column.
         number = torch.arange(groups * queries * columns, device=own.device) + first_query * columns
-        scores.append(_row_per_image(own, bucket.groups, images, -1))
+        candidates.append(_row_per_image(own, bucket.groups, images, -torch.inf))
         numbers.append(_row_per_image(number.view_as(own), bucket.groups, images, 0))
-    every_score = join(scores, 1)
-    score, position = every_score.topk(min(top, every_score.shape[1]))
+    every = join(candidates, 1)
+    ranked, position = every.topk(min(top, every.shape[1]))
+    score = torch.where(ranked > -torch.inf, scoring.score(ranked), -1.0)
     best = join(numbers, 1).gather(1, position)
     if detections.classes is None:
         return Ranking(score, best // columns, best % columns)

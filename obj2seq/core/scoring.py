@@ -20,9 +20,8 @@ _ALPHA = 0.25
 
 def joint_logit(first: Tensor, second: Tensor) -> Tensor:
     """The logit of the product of two probabilities."""
-    # 1/p - 1 = a + b + ab, where a and b are the odds against each.
-    first, second = torch.broadcast_tensors(first, second)
-    return -torch.stack([-first, -second, -first - second]).logsumexp(0)
+    # With a and b for the logits, the odds are e^(a + b) / (1 + e^a + e^b).
+    return second - F.softplus(F.softplus(second) - first)
 
 
 class PromptScore(nn.Module):
@@ -36,7 +35,8 @@ class PromptScore(nn.Module):
         keep_float32(self, "bias")
 
     def forward(self, features: Tensor, vector: Tensor) -> Tensor:
-        return (self.mlp(features).float() * vector).sum(-1) * features.shape[-1] ** -0.5 + self.bias
+        products = (self.mlp(features).float() * vector).sum(-1)
+        return self.bias.add(products, alpha=features.shape[-1] ** -0.5)
 
 
 class ClassScores(nn.Module):
@@ -76,7 +76,10 @@ class Scoring(Protocol):
         """[..., C] to each class's probability."""
 
     def candidates(self, logits: Tensor) -> Tensor:
-        """The probabilities of the (query, class) pairs that may be reported; -1 for the others."""
+        """What the (query, class) pairs are ranked by; -inf for those that are never reported."""
+
+    def score(self, candidates: Tensor) -> Tensor:
+        """The probabilities of some `candidates`."""
 
     def cost(self, logits: Tensor) -> Tensor:
         """What it costs to match each query to an object of each class."""
@@ -99,7 +102,11 @@ class SigmoidScoring:
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    candidates = probabilities
+    def candidates(self, logits: Tensor) -> Tensor:
+        return logits  # Probabilities near 0 or 1 round to ties, which runtimes break differently.
+
+    def score(self, candidates: Tensor) -> Tensor:
+        return candidates.sigmoid()
 
     @staticmethod
     def _as_object(logits: Tensor) -> Tensor:
@@ -136,7 +143,10 @@ class SoftmaxScoring:
 
     def candidates(self, logits: Tensor) -> Tensor:
         probabilities = self.probabilities(logits)
-        return torch.where(probabilities == probabilities.amax(-1, keepdim=True), probabilities, -1.0)
+        return torch.where(probabilities == probabilities.amax(-1, keepdim=True), probabilities, -torch.inf)
+
+    def score(self, candidates: Tensor) -> Tensor:
+        return candidates
 
     def cost(self, logits: Tensor) -> Tensor:
         return -self.probabilities(logits)

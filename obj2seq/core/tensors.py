@@ -1,9 +1,11 @@
 """Small helpers for tensors whose rows are chosen on the host, so that nothing waits for a GPU."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Rows = Tensor | None
@@ -34,6 +36,11 @@ def spread(tensor: Tensor, rows: Rows, count: int) -> Tensor:
 def join(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat`, which does not copy a lone tensor."""
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), dim)
+
+
+def clamped(tensor: Tensor, least: float = -math.inf, most: float = math.inf) -> Tensor:
+    """`tensor.clamp(least, most)`, with a backward pass of one operator in place of three."""
+    return F.hardtanh(tensor, least, most) if tensor.requires_grad else tensor.clamp(least, most)
 
 
 def chunks(rows: int, elements_per_row: int) -> list[slice]:

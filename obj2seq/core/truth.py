@@ -10,6 +10,7 @@ from obj2seq.core.divisors import Divisors
 from obj2seq.core.tensors import Rows, send, take
 from obj2seq.tasks.head import Frame
 from obj2seq.tasks.objects import BOX, Images, Targets
+from obj2seq.tasks.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,27 @@ class Truth:
     """The objects' boxes and their images' sizes, on the device; None if the model only labels images."""
     divisors: Divisors
     """Those of the whole step, on the device."""
+    loss_scales: dict[str, Tensor]
+    """Each term's weight in the loss over its divisor."""
+    cost_scales: dict[str, Tensor]
+    """Each term's weight in matching over its divisor."""
 
     @classmethod
-    def of(cls, host: Targets, images: Images, divisors: Divisors) -> "Truth":
+    def of(cls, schema: Schema, host: Targets, images: Images, divisors: Divisors) -> "Truth":
         """Send labels to the device that `images` are on."""
         device = images.sizes.device
         targets = host.map(lambda tensor: send(tensor, device))
         objects, frame = targets.objects, None
         if BOX in objects.fields:
             frame = Frame(objects.box, images.sizes[targets.image], objects.classes)
-        return cls(host, targets, frame, divisors.to(device))
+        divisors, names = divisors.to(device), divisors.term_names
+        weights = [
+            [schema.weights[name].loss for name in names],
+            [schema.weights[name].cost for name in names],
+        ]
+        scales = send(torch.tensor(weights), device) / divisors.at_least_one.term_counts
+        loss_scales, cost_scales = (dict(zip(names, row, strict=True)) for row in scales)
+        return cls(host, targets, frame, divisors, loss_scales, cost_scales)
 
     @property
     def device(self) -> torch.device:

@@ -11,12 +11,13 @@ from obj2seq.core.detections import Search
 from obj2seq.core.network import Network
 from obj2seq.core.predictor.fields import module_key
 from obj2seq.core.predictor.serial import SerialPredictor
+from obj2seq.inference.batches import as_images, input_pixels
 from obj2seq.inference.result import Result
-from obj2seq.inference.runner import Runner, as_images, input_pixels
+from obj2seq.inference.runner import Runner
 from obj2seq.layers.deformable import DeformableAttention, record_sampling
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Images
-from obj2seq.viz.draw import Looks, draw_sampling
+from obj2seq.viz.sampling import Looks, draw_sampling
 
 MOST_CLASSES = 3
 

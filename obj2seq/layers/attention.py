@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from obj2seq.layers.linear import Linear
+from obj2seq.layers.precision import autocast_once
 
 _ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """Not cuDNN, which torch prefers on new GPUs: it builds a plan for each new shape, and ours keep changing."""
@@ -45,6 +46,9 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
         """`query` is [B, N, width], `key` and `value` [B, S, width], `visible` [B, S] bool."""
+        cast_key = autocast_once(key)
+        query, value = (cast_key if features is key else features for features in (query, value))
+        key = cast_key
         return self.mix(
             self.split(self.query(query)), self.split(self.key(key)), self.split(self.value(value)), visible
         )

@@ -31,9 +31,11 @@ class MLP(nn.Module):
         return self
 
     def forward(self, features: Tensor) -> Tensor:
+        # As a matrix, so that the in-place ReLU writes to no view, which autograd would have to copy.
+        rows = features.flatten(0, -2)
         for position, layer in enumerate(self.layers, 1):
-            features = layer(features, relu=position < len(self.layers))
-        return features
+            rows = layer(rows, relu=position < len(self.layers))
+        return rows.view(*features.shape[:-1], rows.shape[1])
 
 
 class Float32MLP(MLP):
@@ -72,7 +74,7 @@ class FeedForward(nn.Module):
         nn.init.xavier_uniform_(self.reduce.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        # On a matrix, the in-place ReLU is no write to a view, which autograd would copy.
+        # As a matrix, for the same reason as in `MLP`.
         hidden = self.expand(features.flatten(0, -2), relu=True)
         return self.norm(features, self.reduce(self.dropout(hidden)).view_as(features))
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.linear import Linear
 from obj2seq.layers.op import deformable_attention, sampling_positions
+from obj2seq.layers.precision import autocast_once
 from obj2seq.layers.roles import declare_role
 
 
@@ -53,6 +54,7 @@ class DeformableAttention(nn.Module):
             self.offsets.bias.copy_(star.expand(heads, levels, points, 2).flatten())
 
     def aim(self, query: Tensor) -> tuple[Tensor, Tensor]:
+        query = autocast_once(query)
         offsets = self.offsets(query).unflatten(-1, (self.heads, self.levels, self.points, 2))
         return offsets, self.weights(query).unflatten(-1, (self.heads, -1))
 

@@ -12,7 +12,6 @@ from obj2seq.tasks.objects import BOX, Record
 from obj2seq.tasks.schema import Schema
 from obj2seq.viz.canvas import Canvas, ObjectPen
 from obj2seq.viz.labels import Labeller
-from obj2seq.viz.sampling import Looks, draw_sampling  # noqa: F401
 from obj2seq.viz.style import ALARM, DARK, LETTER_SIZE, class_colour
 
 _MOST_TAGS = 12

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_detections_are_the_originals(imported):
 
 
 def test_preprocessing_is_the_originals(imported):
-    from obj2seq.inference.runner import as_images, input_pixels
+    from obj2seq.inference.batches import as_images, input_pixels
 
     original, _, checkpoint = imported
     theirs = processor(original.config.model_type)(photo(301, 190), return_tensors="pt")["pixel_values"]
@@ -81,6 +82,9 @@ def test_pose_is_added_saved_and_loaded_alone(
         old, new, again = (one.predict(batch.images).objects[0] for one in (base, network, loaded.network))
     torch.testing.assert_close((new.score, new.box), (old.score, old.box))
     torch.testing.assert_close(again.fields, new.fields)
+    torch.testing.assert_close(
+        pickle.loads(pickle.dumps(network)).predict(batch.images).objects[0].box, new.box
+    )
     for size in ("original", None):
         result = Model(copy.deepcopy(loaded), "cpu", "bf16").predict(
             photo(70, 9), classes=["person"], threshold=0, size=size

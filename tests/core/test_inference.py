@@ -5,7 +5,7 @@ import torch
 
 from obj2seq.checkpoints import locate
 from obj2seq.core.inference import prepare
-from obj2seq.inference.runner import as_images
+from obj2seq.inference.batches import as_images
 
 
 @pytest.mark.parametrize("preset", ["nano", "paper-r50", "detr-r50"])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from obj2seq.checkpoints.files import read_tensors
+from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.tasks.errors import UserError
 
 DOWNLOAD_AGAIN = "Download it again."

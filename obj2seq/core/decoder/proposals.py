@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from obj2seq.core.decoder.base import Seeds
 from obj2seq.core.detections import Groups, Proposals
-from obj2seq.core.tensors import chunks, join
+from obj2seq.core.tensors import chunks, clamped, join
 from obj2seq.layers.blocks import MLP, prior_logit
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.precision import keep_float32
@@ -68,7 +68,7 @@ class Proposer(nn.Module):
             products = products.masked_fill(~memory.visible[..., None], _UNSEEN)
         centres = memory.centres()
         cells = memory.cells()
-        before, after = (2 * self.box(memory.tokens).float().clamp(max=5).exp()).chunk(2, -1)
+        before, after = (2 * clamped(self.box(memory.tokens).float(), most=5).exp()).chunk(2, -1)
         box = torch.cat([centres + (after - before) / (2 * cells), (before + after) / cells], -1)
         return Proposals(products, self.class_bias[chosen], box, centres)
 

@@ -10,6 +10,7 @@ from obj2seq.core.decoder.base import Decoder, GroupPrompts, reference_logits
 from obj2seq.core.detections import Features, Groups, Queries
 from obj2seq.core.part import BuildContext
 from obj2seq.core.scoring import ClassScores, PromptScore
+from obj2seq.core.tensors import clamped
 from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import MLP, AddNorm, FeedForward, Float32MLP
 from obj2seq.layers.deformable import DeformableAttention
@@ -174,7 +175,7 @@ class ProposalDecoder(TransformerDecoder):
         # Relative to the box's own size, so that small and large objects are equally easy.
         shift, growth = (change * 0.2).chunk(2, -1)
         centre, size = reference.chunk(2, -1)
-        return torch.cat([centre + shift * size, size * growth.clamp(max=2).exp()], -1)
+        return torch.cat([centre + shift * size, size * clamped(growth, most=2).exp()], -1)
 
 
 class PointDecoder(TransformerDecoder):

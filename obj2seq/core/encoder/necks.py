@@ -140,7 +140,7 @@ class LightNeck(Neck):
     def forward(self, stages: list[Tensor], shares: Tensor | None) -> tuple[Levels, Tensor | None]:
         maps = [project(stage) for project, stage in zip(self.projections, stages, strict=True)]
         top = Levels.of(maps[-1:], shares)
-        positions, centres = top.sine_positions()[0], top.centres()
+        positions, centres = top.coarsest_positions(), top.centres()
         for layer in self.layers:
             top = layer(top, positions, centres)
         maps[-1] = top.maps()[0].to(maps[0].dtype)
@@ -156,4 +156,5 @@ class LightNeck(Neck):
             merged = maps[level] + pooled
             maps[level] = merged + self.ascend[level - 1](merged)
         memory = Levels.of(maps, shares)
-        return memory.with_tokens(F.layer_norm(memory.tokens, memory.tokens.shape[-1:])), None
+        tokens = F.layer_norm(memory.tokens, memory.tokens.shape[-1:])
+        return memory.with_tokens(tokens.to(memory.tokens.dtype)), None  # CUDA's autocast gives float32.

@@ -1,6 +1,7 @@
 """The criterion: from a step's detections, matches and estimates to its losses."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -8,16 +9,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from obj2seq.core.config import Architecture
-from obj2seq.core.detections import Detections
+from obj2seq.core.detections import Detections, Proposals
 from obj2seq.core.losses.proposals import proposal_losses
-from obj2seq.core.losses.terms import weighted_terms
+from obj2seq.core.losses.terms import field_losses
 from obj2seq.core.predictor.base import Estimates
 from obj2seq.core.scoring import Positives, scoring_for
+from obj2seq.core.tensors import clamped
 from obj2seq.core.truth import Matches, Truth
 from obj2seq.tasks.objects import Targets
 from obj2seq.tasks.schema import Schema
 
 _LOG_FLOOR = math.log(1e-5)
+
+_Block = tuple[list[str], Tensor]
+"""The names of some terms, and their losses as [terms, layers]."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,15 @@ class Losses:
     @property
     def terms(self) -> dict[str, Tensor]:
         """Each weighted term, such as `box.l1`, summed over the layers."""
-        return {name: layers.sum() for name, layers in self.by_layer.items()}
+        return {
+            name: layers.sum() if len(layers) > 1 else layers[0] for name, layers in self.by_layer.items()
+        }
 
 
 def asymmetric_loss(logits: Tensor, targets: Targets) -> Tensor:
     """Summed over images and known classes, [..., B, K] to [...]. Easy absences count for little."""
-    present = F.logsigmoid(logits).clamp(min=_LOG_FLOOR)
-    absent = F.logsigmoid(-logits).clamp(min=_LOG_FLOOR) * logits.detach().sigmoid().square()
+    present = clamped(F.logsigmoid(logits), least=_LOG_FLOOR)
+    absent = clamped(F.logsigmoid(-logits), least=_LOG_FLOOR) * logits.detach().sigmoid().square()
     return -(present * targets.present + absent * targets.absent).sum((-2, -1))
 
 
@@ -52,30 +59,36 @@ class Criterion:
     def __call__(
         self, detections: Detections, estimates: Estimates, matches: Matches, truth: Truth
     ) -> Losses:
-        terms = self._label_loss(detections, truth) | self._proposal_losses(detections, truth)
+        blocks = []
+        if self.architecture.indicator is not None:
+            blocks.append(self._label_loss(detections, truth, self.architecture.indicator.loss))
+        if detections.proposals is not None:
+            blocks.append(self._proposal_losses(detections.proposals, truth))
         if detections.buckets:
-            terms |= self._score_loss(detections, estimates, matches, truth)
-            terms |= self._field_losses(estimates, len(detections.layers), truth)
-        total = torch.cat(list(terms.values())).sum()
-        return Losses({name: layers.detach() for name, layers in terms.items()}, total)
+            blocks.append(self._score_loss(detections, estimates, matches, truth))
+            blocks.extend(self._field_losses(estimates, len(detections.layers), truth))
+        total = torch.cat([losses.flatten() for _, losses in blocks]).sum()
 
-    def _label_loss(self, detections: Detections, truth: Truth) -> dict[str, Tensor]:
-        indicator = self.architecture.indicator
-        if indicator is None:
-            return {}
+        by_layer: dict[str, Tensor] = {}
+        for names, losses in blocks:
+            for name, own in zip(names, losses.detach(), strict=True):
+                by_layer[name] = by_layer[name] + own if name in by_layer else own
+        # Every batch reports the same terms in the same order, whatever it has labels for.
+        nothing = total.new_zeros(len(detections.layers))
+        of_fields = {name: by_layer.pop(name, nothing) for name in truth.divisors.term_names}
+        return Losses(by_layer | of_fields, total)
+
+    def _label_loss(self, detections: Detections, truth: Truth, weight: float) -> _Block:
         loss = asymmetric_loss(torch.stack(detections.labels), truth.targets)
-        return {"indicator": indicator.loss * loss / truth.divisors.images}
+        return ["indicator"], loss[None] * (weight / truth.divisors.images)
 
-    def _proposal_losses(self, detections: Detections, truth: Truth) -> dict[str, Tensor]:
-        if detections.proposals is None:
-            return {}
-        score, box = proposal_losses(detections.proposals, truth)
-        objects = truth.divisors.at_least_one.objects
-        return {"proposals.score": score[None] / objects, "proposals.box": box[None] / objects}
+    def _proposal_losses(self, proposals: Proposals, truth: Truth) -> _Block:
+        losses = torch.stack(proposal_losses(proposals, truth)) / truth.divisors.at_least_one.objects
+        return ["proposals.score", "proposals.box"], losses[:, None]
 
     def _score_loss(
         self, detections: Detections, estimates: Estimates, matches: Matches, truth: Truth
-    ) -> dict[str, Tensor]:
+    ) -> _Block:
         pairs, targets = matches.to(truth.device), truth.targets
         if detections.classes is None:
             column, complete = targets.objects.classes[pairs.object], targets.complete[detections.image]
@@ -86,12 +99,11 @@ class Criterion:
         positives = Positives(pairs.layer, pairs.query, column, estimates.iou)
         scoring = scoring_for(self.architecture.scoring)
         loss = scoring.loss(logits, positives, complete, truth.divisors, detections.buckets[0].shape[1])
-        return {scoring.term: self.schema.weights[scoring.term].loss * loss}
+        return [scoring.term], self.schema.weights[scoring.term].loss * loss[None]
 
-    def _field_losses(self, estimates: Estimates, layers: int, truth: Truth) -> dict[str, Tensor]:
-        losses = dict.fromkeys(truth.divisors.term_names, torch.zeros(layers, device=truth.device))
+    def _field_losses(self, estimates: Estimates, layers: int, truth: Truth) -> Iterator[_Block]:
         for own in estimates.fields:
-            terms = weighted_terms(self.schema, own.field, own.estimate, truth, own.pairs.object)
-            for name, distances in terms.items():
-                losses[name] = losses[name].index_add(0, own.pairs.layer, distances)
-        return losses
+            field = self.schema.fields[own.field]
+            names, losses = field_losses(own.field, field, own.passes, truth, own.pairs.object)
+            if losses is not None:
+                yield names, losses.new_zeros(len(names), layers).index_add(1, own.pairs.layer, losses)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from obj2seq.core.detections import Bucket, Detections
-from obj2seq.core.losses.terms import weighted_terms
+from obj2seq.core.losses.terms import field_costs
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.predictor.fields import FieldPredictor
 from obj2seq.core.scoring import Scoring
@@ -106,10 +106,11 @@ def matching_costs(
         costs = score_costs[group, :, :, column]
         for name, own_layers, estimate in estimates:
             own = estimate.map(lambda tensor: tensor[among_occupied])
-            for cost in weighted_terms(schema, name, own, truth, objects, matching=True).values():
+            if (cost := field_costs(name, schema.fields[name], own, truth, objects)) is not None:
                 costs[:, own_layers.start : own_layers.stop] += cost.unflatten(1, (-1, queries))
-        box = Estimate(pixel_boxes[group])
-        for cost in weighted_terms(schema, BOX, box, truth, objects, matching=True).values():
+        if (
+            cost := field_costs(BOX, schema.fields[BOX], Estimate(pixel_boxes[group]), truth, objects)
+        ) is not None:
             costs += cost.view_as(costs)
         return costs
 

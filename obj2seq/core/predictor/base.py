@@ -26,7 +26,7 @@ class FieldEstimate:
     """One field as estimated for some matched pairs."""
 
     field: str
-    estimate: Estimate
+    passes: list[Estimate]
     pairs: Matches  # on the device
 
 
@@ -34,7 +34,7 @@ class FieldEstimate:
 class Estimates:
     """All that was estimated for M matched pairs."""
 
-    fields: list[FieldEstimate]  # a field appears once for each pass and each field predictor
+    fields: list[FieldEstimate]  # a field appears once for each field predictor
     iou: Tensor  # [M], of each query's box with its object's
 
 
@@ -86,7 +86,7 @@ class Predictor(Part):
             every_box = join([layer.box for layer in detections.layers if layer.box is not None])
             box = take(every_box, pairs.layer * len(detections.image) + pairs.query)
             pixels = geometry.from_unit(box, frame.size)
-            estimates.append(FieldEstimate(BOX, Estimate(pixels), pairs))
+            estimates.append(FieldEstimate(BOX, [Estimate(pixels)], pairs))
         iou = geometry.iou(pixels.detach(), frame.box)
 
         for field_predictor in self.field_predictors:
@@ -105,8 +105,7 @@ class Predictor(Part):
             chosen = detections.choose(layers, own.layer, own.query, take(frame.classes, rows))
             decoded = field_predictor(chosen.with_box(take(start, rows)), detections.features, plan)
             for name, field in decoded.items():
-                own_pairs = own.take(field.rows)
-                estimates.extend(FieldEstimate(name, estimate, own_pairs) for estimate in field.passes)
+                estimates.append(FieldEstimate(name, field.passes, own.take(field.rows)))
             if BOX in decoded:
                 found = decoded[BOX].for_all(len(objects)).value.detach()
                 pixels = found if rows is None else pixels.index_copy(0, rows, found)
