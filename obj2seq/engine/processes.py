@@ -65,8 +65,7 @@ class Processes:
         from accelerate.state import AcceleratorState
         from accelerate.utils import TorchDynamoPlugin
 
-        # Training never reads the running statistics of batch norm, so no step has to send them.
-        handlers = [DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)]
+        handlers = [DistributedDataParallelKwargs(gradient_as_bucket_view=True)]
         local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if self.device.type == "cuda" and local > torch.cuda.device_count():
             handlers.append(InitProcessGroupKwargs(backend="gloo"))  # NCCL refuses to share a GPU.

@@ -102,6 +102,9 @@ class Trainer:
             self._prepared_network, self._prepared_optimizer = self.accelerator.prepare(
                 network, self.optimizer
             )
+        if processes.count > 1:
+            # Training never reads the running statistics of batch norm, so no step has to send them.
+            self._prepared_network.broadcast_buffers = False
 
         has_few_images = self.settings.batch_size // processes.count < ENOUGH_IMAGES
         self.synchronises_norms = bool(processes.count > 1 and has_few_images and self.statistics)
