@@ -170,7 +170,7 @@ def _named_errors(name: str) -> Iterator[None]:
         raise ImageError(name, "no such file.") from error
     except UnidentifiedImageError as error:
         formats = ", ".join([*_FORMATS, "HEIC"])
-        reason = f"not an image in a format that can be read ({formats}). Convert or replace it."
+        reason = f"not an image in a format that can be read ({formats}), or damaged. Convert or replace it."
         raise ImageError(name, reason) from error
     except _DAMAGE as error:
         raise ImageError(name, f"the image cannot be read ({error}). Replace or remove it.") from error

@@ -89,8 +89,8 @@ def export(
     try:
         agreement = check(content, graph, loaded)
     except UserError as error:
-        own = loaded.schema.plugins
-        hint = f" A kind of {', '.join(own)} may turn a size into a constant, with int() or torch.tensor()."
+        own = loaded.network.plugins
+        hint = f" Code of {', '.join(own)} may turn a size into a constant, with int() or torch.tensor()."
         raise UserError(f"{path}: not written, since {error}{hint if own else ''}") from error
     with ONNX_MODEL.writing(path) as partial:
         partial.write_bytes(content)

@@ -10,7 +10,7 @@ from obj2seq.core.network import Request
 from obj2seq.engine.extras import require
 from obj2seq.inference.batches import as_images
 from obj2seq.inference.model import Model
-from obj2seq.inference.onnx_graph import Graph, Shape, clipped, sample_pixels, with_room
+from obj2seq.inference.onnx_graph import Graph, Shape, clipped, sample_pixels, stretched
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Objects
 
@@ -43,7 +43,7 @@ def require_runtime() -> Any:
 def checked_shapes(model: Model) -> list[Shape]:
     """The sizes at which the model sees a photo and a square, and two odd ones. None is the traced one."""
     own = {model.resize.target(*_PHOTO), model.resize.target(_PHOTO[1], _PHOTO[1])}
-    return [*(Shape(1, *size) for size in sorted(own)), *(with_room(shape, model) for shape in _ODD_SHAPES)]
+    return [*(Shape(1, *size) for size in sorted(own)), *(stretched(shape, model) for shape in _ODD_SHAPES)]
 
 
 def count_agreeing(expected: Objects, found: Objects) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +30,6 @@ class Shape(NamedTuple):
 
 
 _TRACED = Shape(2, 352, 256)
-_QUERIES_AT_THESE_SIZES = 300  # An image needs a token for each query.
 
 
 def clipped(objects: Objects, size: Tensor) -> Objects:
@@ -60,10 +58,9 @@ class Graph(nn.Module):
         return labels, objects.classes, objects.score, *objects.fields.values()
 
 
-def with_room(shape: Shape, model: Model) -> Shape:
-    """`shape`, grown to hold the model's queries and stretched to its `multiple`."""
-    scale = math.ceil(math.sqrt(model.network.architecture.decoder.queries / _QUERIES_AT_THESE_SIZES))
-    return Shape(shape.batch, *model.resize.with_size(None).target(scale * shape.width, scale * shape.height))
+def stretched(shape: Shape, model: Model) -> Shape:
+    """`shape` with sides that are the model's `multiple`."""
+    return Shape(shape.batch, *model.resize.with_size(None).target(shape.width, shape.height))
 
 
 def sample_pixels(shape: Shape, seed: int = 0) -> Tensor:
@@ -114,7 +111,7 @@ def trace(graph: Graph, model: Model) -> bytes:
         with _quietly(), torch.no_grad():
             program = torch.onnx.export(
                 graph.eval(),
-                (sample_pixels(with_room(_TRACED, model)),),
+                (sample_pixels(stretched(_TRACED, model)),),
                 input_names=["pixels"],
                 output_names=graph.names,
                 dynamic_shapes=({0: "batch", 1: "height", 2: "width"},),

@@ -43,9 +43,6 @@ class Source:
         return self.decode(self.pixel_range)
 
 
-Picture = Source  # TODO: remove once evaluation says Source.
-
-
 def _refuse(error: UserError, pixel_range: PixelRange) -> Image.Image:
     raise error
 
