@@ -43,10 +43,15 @@ def assert_same_as_model(outputs, checkpoint, pixels):
     model = obj2seq.load(checkpoint, "cpu", "fp32")
     result = model.predict(pixels, threshold=0, top=8, size="original")
     assert outputs["labels"][0] == pytest.approx([result.labels[name] for name in model.classes], abs=1e-4)
-    assert outputs["objects.classes"][0].tolist() == result.objects.classes.tolist()
     assert outputs["objects.score"][0] == pytest.approx(result.objects.score.numpy(), abs=1e-4)
-    for name, values in result.objects.fields.items():
-        known = result.objects.known[name].numpy()
+    # onnxruntime's sigmoid is good to about 1e-7, so objects whose scores are that close may change places.
+    rows = torch.cdist(torch.tensor(outputs["objects.box"][0]), result.objects.box).argmin(1)
+    objects = result.objects[rows]
+    assert sorted(rows.tolist()) == list(range(8))
+    assert objects.score.numpy() == pytest.approx(result.objects.score.numpy(), abs=3e-7)
+    assert outputs["objects.classes"][0].tolist() == objects.classes.tolist()
+    for name, values in objects.fields.items():
+        known = objects.known[name].numpy()
         assert outputs[f"objects.{name}"][0][known] == pytest.approx(values.numpy()[known], abs=0.02)
 
 

@@ -112,7 +112,7 @@ def test_a_deep_video_keeps_its_values_also_when_pickled(tmp_path, layout, chann
     values[:16] = 3080
     with av.open(str(tmp_path / "thermal.mkv"), "w") as container:
         stream = container.add_stream("ffv1", 10)
-        stream.codec_context.width, stream.codec_context.height, stream.pix_fmt = 64, 32, layout
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = 64, 32, layout
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(values, layout)), *stream.encode()])
     (source,) = sources(tmp_path / "thermal.mkv")
     for copy in (source, pickle.loads(pickle.dumps(source))):
