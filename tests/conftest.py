@@ -91,9 +91,9 @@ def schema_of(scene_table, registry):
 
 @pytest.fixture(scope="session")
 def scene_batch(scene_table):
-    def make(schema, images=range(4), size=64):
+    def make(schema, images=range(4), size=64, table=scene_table):
         resize = Resize(size=size, multiple=32)
-        return TrainingData([scene_table], [1], schema, resize, Augment(mosaic=0), 0).batch(images, False)
+        return TrainingData([table], [1], schema, resize, Augment(mosaic=0), 0).batch(images, False)
 
     return make
 
@@ -102,14 +102,14 @@ def scene_batch(scene_table):
 def tiny_network():
     """A preset, shrunk. Noise stands in for training, which would leave no weight at zero."""
 
-    def make(preset, schema, **changes):
+    def make(preset, schema, noise=0.05, **changes):
         settings = presets.merge(presets.merge(presets.read(preset)["model"], TINY), changes)
         if "name" in changes.get("backbone", {}):
             settings["backbone"]["options"] = changes["backbone"].get("options", {})
         torch.manual_seed(0)
         network = Network(Architecture(**settings), schema)
         for parameter in network.parameters():
-            parameter.data += 0.05 * torch.randn_like(parameter)
+            parameter.data += noise * torch.randn_like(parameter)
         return network.eval()
 
     return make

@@ -8,6 +8,7 @@ import pytest
 from pycocotools import mask as rle
 
 import obj2seq
+from obj2seq.checkpoints import migrations
 
 FOLDER = Path(__file__).parent / "format1"
 FIELDS = {"box", "keypoints", "mask", "oriented_box", "fill", "shade"}
@@ -29,3 +30,35 @@ def test_format_1_gives_its_recorded_predictions():
                 assert now[key] == value
             else:
                 np.testing.assert_allclose(now[key], value, atol=1e-4 if key == "score" else 0.02)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("detector.decoder.patterns", "detector.decoder.content_embedding"),
+        ("average.detector.decoder.places", "average.detector.decoder.position_embedding"),
+        ("predictor.serial1.steps.field_box.bias", "predictor.serial.1.readouts.field_box.bias"),
+        (
+            "predictor.serial0.mlps.field_place.layers.0.bias",
+            "predictor.serial.0.mlps.field_place.layers.0.bias",
+        ),
+        (
+            "predictor.steps.steps.field_a.head.place.bias",
+            "predictor.parallel.transformers.field_a.head.place.bias",
+        ),
+    ],
+)
+def test_format_1_tensors_get_todays_names_once(old, new):
+    assert migrations.upgrade_tensor_name(old) == migrations.upgrade_tensor_name(new) == new
+
+
+def test_format_1_keeps_what_its_importers_found():
+    old = {
+        "decoder": {"source": "slots", "norm_between": True},
+        "scoring": {"background": 12},
+        "foreign": None,
+    }
+    new = migrations.upgrade_architecture(old)
+    imported = {"norm_between": True, "background_logits": 12, "foreign": None}
+    assert new == {"decoder": {"kind": "slots"}, "scoring": {}, "imported": imported}
+    assert migrations.upgrade_architecture(new) == new and "source" in old["decoder"]

@@ -119,6 +119,9 @@ class TimmBackbone(Backbone):
             for module in self.body.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.requires_grad_(False)
+                    if not module.weight.any():
+                        # Untrained, timm starts a block's last scale at 0. Frozen there, it kills the block.
+                        nn.init.ones_(module.weight)
             if self.is_resnet:
                 absorb_norms(self.body)
 

@@ -42,10 +42,12 @@ class LinearHead(Head):
 class Pass(nn.Module):
     """A field's tokens sample the image, then attend to each other and to the earlier fields."""
 
-    def __init__(self, settings: PredictorSettings, levels: int) -> None:
+    def __init__(self, settings: PredictorSettings, levels: int, first: bool) -> None:
         super().__init__()
         width = settings.width
         self.position = nn.Linear(2, width)
+        # In the first pass every token is at its box's centre, so only the bias has an effect.
+        self.position.weight.requires_grad_(not first)
         self.cross_attention = DeformableAttention(
             width, settings.heads, levels, _POINTS, project_values=False
         )
@@ -63,10 +65,13 @@ class Pass(nn.Module):
         pyramid: Levels,
     ) -> Tensor:
         box = geometry.to_unit(view.frame.box, view.frame.size)[:, None].expand(-1, tokens.shape[1], -1)
-        centre, size = box.chunk(2, -1)
-        if look_at is not None:
-            box = torch.cat([look_at / view.frame.size[:, None], size * _CLOSE_UP], -1)
-        tokens = tokens + self.position(((box[..., :2] - centre) / size.clamp(min=1e-4)).to(tokens.dtype))
+        if look_at is None:
+            tokens = tokens + self.position.bias
+        else:
+            centre, size = box.chunk(2, -1)
+            point = look_at / view.frame.size[:, None]
+            tokens = tokens + self.position(((point - centre) / size.clamp(min=1e-4)).to(tokens.dtype))
+            box = torch.cat([point, size * _CLOSE_UP], -1)
         tokens = self.cross_norm(tokens, self.cross_attention(tokens, box, pyramid, view.image))
         seen, visible = tokens, None
         if earlier:
@@ -78,7 +83,7 @@ class Pass(nn.Module):
 class FieldTransformer(nn.Module):
     """All the weights of one field, so that adding another changes none of them."""
 
-    def __init__(self, kind: Kind, context: BuildContext) -> None:
+    def __init__(self, kind: Kind, context: BuildContext, first: bool) -> None:
         super().__init__()
         settings, query_width = context.architecture.predictor, context.architecture.width
         width, self.heads = settings.width, settings.heads
@@ -91,7 +96,15 @@ class FieldTransformer(nn.Module):
         self.from_box = MLP(width, width, width)
         sizes = HeadSizes(width, query_width, context.backbone_channels, settings.depth)
         self.head = kind.head(sizes) or LinearHead(kind, width)
-        self.passes = nn.ModuleList(Pass(settings, len(channels)) for _ in range(self.head.passes))
+        self.passes = nn.ModuleList(
+            Pass(settings, len(channels), first=index == 0) for index in range(self.head.passes)
+        )
+        if first and kind.tokens == 1:
+            # A lone token has only itself to attend to, so its query and key have no effect.
+            for module in self.modules():
+                if isinstance(module, Pass):
+                    module.self_attention.query.requires_grad_(False)
+                    module.self_attention.key.requires_grad_(False)
 
     def _pyramid(self, features: Features, memory: list[Tensor]) -> Levels:
         maps = [features.backbone[stage] for stage in self.stages] + memory
@@ -135,7 +148,10 @@ class ParallelPredictor(FieldPredictor):
     def __init__(self, context: BuildContext, names: Sequence[str], layers: range) -> None:
         super().__init__(context.schema, names, layers)
         self.transformers = nn.ModuleDict(
-            {module_key(name): FieldTransformer(field.kind, context) for name, field in self.fields.items()}
+            {
+                module_key(name): FieldTransformer(field.kind, context, first=name == names[0])
+                for name, field in self.fields.items()
+            }
         )
 
     def forward(self, chosen: Chosen, features: Features, plan: dict[str, Rows]) -> dict[str, Decoded]:
