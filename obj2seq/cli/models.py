@@ -110,13 +110,16 @@ def evaluate(
       obj2seq evaluate runs/mine --data my-data --json scores.json --report report.html
     """
     with starting_up():
+        from obj2seq.engine.processes import joined
         from obj2seq.evaluation.evaluate import evaluate
 
-    print_scores(
-        evaluate(
-            model, data, split, tasks, size, json, report, coco_results, device, precision, plugins or ()
+    with joined(device, precision) as processes:
+        outputs = json, report, coco_results
+        scores = evaluate(
+            model, data, split, tasks, size, *outputs, plugins=plugins or (), processes=processes
         )
-    )
+    if processes.is_main:
+        print_scores(scores)
 
 
 def predict(

@@ -20,7 +20,12 @@ from obj2seq.training.trainer import Trainer
 
 @dataclass
 class Run:
-    """What a callback gets. Each process has its own."""
+    """What a callback gets. Each process has its own.
+
+    >>> def after_step(self, run):
+    ...     if run.progress.step == 1000:
+    ...         run.end_early()
+    """
 
     folder: Path
     """The run folder. Write to it only where `is_main`."""

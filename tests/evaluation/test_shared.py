@@ -1,4 +1,5 @@
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import obj2seq
 from obj2seq.evaluation.predictions import predict_shared, predict_table
 from obj2seq.inference.runner import Runner
+from tests.training.test_processes import launch
 
 
 @pytest.fixture(scope="module")
@@ -34,3 +36,14 @@ def test_each_image_is_predicted_once_and_as_by_one_process(
 def test_stopping_gives_no_records(model, scene_table):
     alone = SimpleNamespace(rank=0, count=1, is_main=True, gather=lambda part: [part])
     assert predict_shared(model, scene_table, alone, stopping=lambda: True) is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_launched_processes_give_the_scores_of_one_once(untrained, model, few_scenes, tmp_path):
+    ended = launch(
+        "-m", "obj2seq", "evaluate", untrained, "--data", few_scenes, "--json", tmp_path / "s.json"
+    )
+    assert ended.stdout.count("detection") == 1, ended.stderr
+    alone = obj2seq.evaluate(model, few_scenes)
+    shared = json.loads((tmp_path / "s.json").read_text())
+    assert shared == {task: pytest.approx(figures) for task, figures in alone.items()}

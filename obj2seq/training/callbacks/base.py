@@ -7,7 +7,13 @@ from obj2seq.training.run import Run
 
 
 class Callback:
-    """Override the methods that you need. They are called in every process, at the same steps."""
+    """Override the methods that you need. They are called in every process, at the same steps.
+
+    >>> class Announcer(obj2seq.Callback):
+    ...     def on_validation(self, run, scores):
+    ...         print(run.epoch, scores["detection"]["AP"])
+    >>> obj2seq.train(data="my-data", out="runs/mine", callbacks=[Announcer()])
+    """
 
     def on_start(self, run: Run) -> None:
         """Before the first step, and again each time that a stopped run continues."""
