@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,24 @@ class _ThroughPipe:
         return pickle.loads, (pickle.dumps(self.batch),)
 
 
-def _for_sending(batch: Batch) -> Any:
-    """torch moves a batch to shared memory in a thread that drops it if there is no room, and then hangs.
+class _Sender:
+    """Readies a worker's batches for their way to the training process. Each worker has its own copy.
 
-    Moved here, the failure can be caught, and the batch takes the slower way. Docker gives only 64 MB.
+    torch moves a batch to shared memory in a thread that drops it if there is no room, and training then
+    hangs. Moved here, the failure can be caught, and the batch takes the pipe. Docker gives only 64 MB.
     """
-    if get_worker_info() is None:
-        return batch
-    try:
-        return batch.map(torch.Tensor.share_memory_)
-    except RuntimeError:
+
+    def __init__(self) -> None:
+        self._has_room = True
+
+    def __call__(self, batch: Batch) -> Any:
+        if get_worker_info() is None:
+            return batch
+        if self._has_room:
+            try:
+                return batch.map(torch.Tensor.share_memory_)
+            except RuntimeError:
+                self._has_room = False  # It is not tried again, since each failure leaves a file behind.
         return _ThroughPipe(batch)
 
 
@@ -100,9 +108,10 @@ class _EpochSampler(Sampler[int]):
 @dataclass(frozen=True)
 class _Collate:
     data: TrainingData
+    send: _Sender = field(default_factory=_Sender)
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
-        return _for_sending(self.data.collate(samples))
+        return self.send(self.data.collate(samples))
 
 
 def epoch_loader(data: TrainingData, batch_size: int, workers: int = 0, pin: bool = False) -> DataLoader[Any]:
@@ -119,6 +128,7 @@ class _MicroBatches(Dataset[list[Batch] | UserError]):
     data: TrainingData
     batch_size: int
     parts: list[NDArray[np.int64]]  # their positions in the global batch
+    send: _Sender = field(default_factory=_Sender)
 
     def __getitem__(self, key: tuple[int, bool]) -> list[Batch] | UserError:
         step, late = key
@@ -126,7 +136,7 @@ class _MicroBatches(Dataset[list[Batch] | UserError]):
             batches = [self.data.batch((step * self.batch_size + part).tolist(), late) for part in self.parts]
         except UserError as error:
             return error  # Raised in a worker, it would reach the user inside a traceback.
-        return [_for_sending(batch) for batch in batches]
+        return [self.send(batch) for batch in batches]
 
 
 def _raising_errors(steps: DataLoader[Any]) -> Generator[list[Batch], None, None]:
