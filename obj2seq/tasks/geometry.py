@@ -7,50 +7,70 @@ Functions of two boxes broadcast over all leading dimensions.
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _TINY = 1e-9
 
 
+# These run many times in a training step, so they are written for few operators, forward and backward.
+
+
 def to_centred(box: Tensor) -> Tensor:
-    low, high = box[..., :2], box[..., 2:]
+    low, high = box.chunk(2, -1)
     return torch.cat([(low + high) / 2, high - low], -1)
 
 
 def from_centred(centred: Tensor) -> Tensor:
-    centre, half = centred[..., :2], centred[..., 2:] / 2
-    return torch.cat([centre - half, centre + half], -1)
+    centre, size = centred.chunk(2, -1)
+    return torch.cat([centre.sub(size, alpha=0.5), centre.add(size, alpha=0.5)], -1)
 
 
 def to_unit(box: Tensor, size: Tensor) -> Tensor:
     """A box in pixels as a centred one in units of the image's `size` (width, height)."""
-    return to_centred(box) / torch.cat([size, size], -1)
+    return (to_centred(box).unflatten(-1, (2, 2)) / size[..., None, :]).flatten(-2)
 
 
 def from_unit(centred: Tensor, size: Tensor) -> Tensor:
-    return from_centred(centred * torch.cat([size, size], -1))
+    return from_centred((centred.unflatten(-1, (2, 2)) * size[..., None, :]).flatten(-2))
+
+
+def _product(sides: Tensor) -> Tensor:
+    width, height = sides.unbind(-1)
+    return width * height
+
+
+def _positive(area: Tensor) -> Tensor:
+    return F.threshold(area, _TINY, _TINY) if area.requires_grad else area.clamp(min=_TINY)
 
 
 def area(box: Tensor) -> Tensor:
-    return (box[..., 2] - box[..., 0]) * (box[..., 3] - box[..., 1])
+    low, high = box.chunk(2, -1)
+    return _product(high - low)
 
 
-def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    sides = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0)
-    shared = sides[..., 0] * sides[..., 1]
-    return shared, (area(a) + area(b) - shared).clamp(min=_TINY)
+def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    """The areas of the intersection and the union, then the sides of `a`, of `b` and of the intersection.
+
+    The intersection's sides are negative where the boxes lie apart.
+    """
+    (a_low, a_high), (b_low, b_high) = a.chunk(2, -1), b.chunk(2, -1)
+    a_sides, b_sides = a_high - a_low, b_high - b_low
+    shared_sides = torch.minimum(a_high, b_high) - torch.maximum(a_low, b_low)
+    shared = _product(shared_sides.relu())
+    union = _positive(_product(a_sides) + _product(b_sides) - shared)
+    return shared, union, a_sides, b_sides, shared_sides
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    shared, union = _overlap(a, b)
+    shared, union, *_ = _overlap(a, b)
     return shared / union
 
 
 def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
-    shared, union = _overlap(a, b)
-    sides = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
-    hull = (sides[..., 0] * sides[..., 1]).clamp(min=_TINY)
-    return shared / union - (hull - union) / hull
+    shared, union, a_sides, b_sides, shared_sides = _overlap(a, b)
+    hull = _positive(_product(a_sides + b_sides - shared_sides))
+    return shared / union + union / hull - 1
 
 
 def corners(box: Tensor) -> Tensor:

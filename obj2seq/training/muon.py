@@ -4,6 +4,7 @@ torch's own takes only 2-D parameters, one at a time. This one takes convolution
 one shape in a batch, without which the small models would spend most of a step here.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ MOMENTUM = 0.9
 _ITERATIONS = 5
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _ADAM_RMS = 0.2  # the typical size of AdamW's update, so that both take one learning rate (Liu et al., 2025)
+_PADDED_ROWS = 128
 _LEAST_RANK = 16  # Thinner matrices are read-outs, which AdamW suits better.
 
 
@@ -35,6 +37,24 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def orthogonalise_together(stacks: Sequence[Tensor], dtype: torch.dtype) -> None:
+    """`orthogonalise` stacks of several shapes in place, in few batches. A GPU waits for calls, not for sums.
+
+    Rows and columns of zeros change no singular vector, so matrices are padded to a common shape.
+    """
+    batches = defaultdict(list)
+    for stack in stacks:
+        wide = stack.mT if stack.shape[1] > stack.shape[2] else stack
+        batches[math.ceil(wide.shape[1] / _PADDED_ROWS)].append(wide)
+    for members in batches.values():
+        counts, rows, columns = zip(*(stack.shape for stack in members), strict=True)
+        padded = members[0].new_zeros(sum(counts), max(rows), max(columns))
+        for stack, room in zip(members, padded.split(counts), strict=True):
+            room[:, : stack.shape[1], : stack.shape[2]].copy_(stack)
+        for stack, room in zip(members, orthogonalise(padded, dtype).split(counts), strict=True):
+            stack.copy_(room[:, : stack.shape[1], : stack.shape[2]])
 
 
 class _Packed:
@@ -78,8 +98,11 @@ def muon_step(
     torch._foreach_copy_(momenta, momentum.parts)
     update.vector.lerp_(momentum.vector, MOMENTUM)  # Nesterov's form
 
-    for stack in update.stacks:
-        stack.copy_(orthogonalise(stack, dtype))
+    if update.vector.is_cpu:
+        for stack in update.stacks:
+            stack.copy_(orthogonalise(stack, dtype))
+    else:
+        orthogonalise_together(update.stacks, dtype)
     torch._foreach_mul_(update.stacks, [_ADAM_RMS * max(stack.shape[1:]) ** 0.5 for stack in update.stacks])
     rate = taken * lr
     update.vector.mul_(rate)

@@ -15,7 +15,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import obj2seq
 from obj2seq.data.scenes import write_scenes
+from obj2seq.engine.processes import Processes
 from tests.pretend_cuda.counts import counting
+from tests.pretend_cuda.measure import measure
 
 ROOT = Path(__file__).parents[2]
 ATTRIBUTES = [str(ROOT / "examples/specs" / name) for name in ("fill.yaml", "shade.yaml")]
@@ -80,6 +82,22 @@ def test_trains_resumes_and_predicts(scenes, tmp_path, monkeypatch, tasks, preci
     assert on_device.labels == pytest.approx(on_host.labels, abs=1e-4)
     assert mixed.labels == pytest.approx(on_host.labels, abs=0.05)
     assert all(field.is_cpu for field in mixed.objects.fields.values())
+
+
+def test_a_step_of_base_and_a_prediction_ask_little_of_the_host(tmp_path):
+    counts = measure(tmp_path, "base", batch=2, size=64, precision="bf16", changes=[])
+    step, prediction = counts["step"].totals(), counts["prediction"].totals()
+    assert step["operators"] <= 2400, counts["step"].report()
+    assert step["waits"] == 1, counts["step"].report()  # Reading the losses adds at most one more.
+    assert prediction["waits"] <= 4, counts["prediction"].report()
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [(6, torch.float32), (7, torch.float16), (8, torch.bfloat16)]
+)
+def test_training_takes_the_precision_that_the_gpu_is_fast_in(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda.get_device_properties(), "major", capability)
+    assert Processes("cuda:0", training=True).dtype == dtype
 
 
 def test_the_device_follows_cudas_rules():

@@ -15,6 +15,16 @@ def test_the_checks_pass_on_the_pretend_device():
     assert "passed" in summary and "skipped" not in summary
 
 
+@pytest.mark.parametrize(("model", "images"), [("base", 8), ("nano", 2)], ids=["own norms", "joint norms"])
+def test_a_second_process_adds_no_wait_and_from_eight_images_no_collective(tmp_path, model, images):
+    options = ["--model", model, "--batch", images, "--json", tmp_path / "counts.json"]
+    run_on_pretend_device("tests.pretend_cuda.measure", *options, processes=2)
+    step = json.loads((tmp_path / "counts.json").read_text())["step"]
+    assert step["waits"] == 1 and step["buckets"] >= 1
+    # The loop adds one between the hosts for each step, and one whenever it reads the losses.
+    assert (step["collectives"] == 0) is (images == 8)
+
+
 @pytest.mark.parametrize("gpu", ["pretend", pytest.param("real", marks=pytest.mark.gpu)])
 def test_two_processes_on_one_gpu_have_the_losses_of_one_on_the_cpu(gpu, eight_scenes, tmp_path):
     if gpu == "real" and not torch.cuda.is_available():

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from obj2seq.training.muon import orthogonalise
+from obj2seq.training.muon import orthogonalise, orthogonalise_together
 from obj2seq.training.optimizer import MuonAdamW
 
 
@@ -73,3 +73,11 @@ def test_its_state_can_be_saved_and_loaded():
         own(torch.ones(16)).sum().backward()
         stepping.step()
     torch.testing.assert_close(other.state_dict(), layer.state_dict(), rtol=0, atol=0)
+
+
+def test_padded_batches_give_each_matrix_its_own_result():
+    torch.manual_seed(0)
+    stacks = [torch.randn(shape) for shape in [(2, 16, 40), (1, 48, 24), (3, 32, 32), (1, 130, 140)]]
+    expected = [orthogonalise(stack, torch.float32) for stack in stacks]
+    orthogonalise_together(stacks, torch.float32)
+    torch.testing.assert_close(stacks, expected, atol=1e-4, rtol=0)

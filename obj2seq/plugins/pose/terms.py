@@ -21,7 +21,7 @@ def _mean_over_labelled(per_point: Tensor, truth: Tensor) -> Tensor:
 
 
 def _nothing(estimate: Estimate, truth: Tensor) -> Tensor:
-    return 0 * _error(estimate, truth)[..., 0, 0]
+    return truth.new_zeros(torch.broadcast_shapes(estimate.value.shape[:-2], truth.shape[:-2]))
 
 
 def _l1(estimate: Estimate, truth: Tensor, frame: Frame) -> Tensor:
