@@ -38,9 +38,11 @@ def join(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), dim)
 
 
-def clamped(tensor: Tensor, least: float = -math.inf, most: float = math.inf) -> Tensor:
+def clamped(tensor: Tensor, least: float | None = None, most: float | None = None) -> Tensor:
     """`tensor.clamp(least, most)`, with a backward pass of one operator in place of three."""
-    return F.hardtanh(tensor, least, most) if tensor.requires_grad else tensor.clamp(least, most)
+    if not tensor.requires_grad:
+        return tensor.clamp(least, most)
+    return F.hardtanh(tensor, -math.inf if least is None else least, math.inf if most is None else most)
 
 
 def chunks(rows: int, elements_per_row: int) -> list[slice]:
