@@ -14,6 +14,7 @@ from obj2seq.checkpoints.card import model_card
 from obj2seq.checkpoints.files import write_files
 from obj2seq.checkpoints.migrations import upgrade_config, upgrade_tensor_name
 from obj2seq.checkpoints.tensors import encode_tensors, read_tensors
+from obj2seq.core.branches import network_for
 from obj2seq.core.config import Architecture
 from obj2seq.core.network import Network
 from obj2seq.core.part import with_checked_options
@@ -97,7 +98,8 @@ class Config(Settings):
 
     def build_schema(self, registry: Registry, place: Path) -> Schema:
         try:
-            with_checked_options(self.architecture, registry)
+            for own in (self.architecture, *(branch.architecture for branch in self.architecture.branches)):
+                with_checked_options(own, registry)
             for metric in (metric for task in self.tasks for metric in task.metrics or []):
                 registry.metrics.get(metric, str(place))
             return Schema(self.classes, self.tasks, registry)
@@ -133,7 +135,7 @@ class _SkipRandomFill(TorchFunctionMode):
 def blank_network(architecture: Architecture, schema: Schema) -> Network:
     """A network that is quick to build, since its weights mean nothing until all of them are loaded."""
     with _SkipRandomFill():
-        return Network(architecture, schema)
+        return network_for(architecture, schema)
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:

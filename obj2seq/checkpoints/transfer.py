@@ -1,14 +1,14 @@
-"""Giving a trained network more classes, fields and tasks."""
+"""Starting a network for other classes and fields from a trained one's weights."""
 
 import math
-from collections.abc import Iterable
-from itertools import compress
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
 
 from obj2seq.checkpoints import prompts
-from obj2seq.checkpoints.freezing import Additions, Freeze, freeze_parameters
+from obj2seq.checkpoints.format import blank_network
 from obj2seq.core.config import Architecture, IndicatorSettings
 from obj2seq.core.foreign import ClassRows
 from obj2seq.core.indicator.prompts import Indicator
@@ -17,83 +17,27 @@ from obj2seq.core.predictor.fields import module_key
 from obj2seq.core.scoring import ClassScores
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.kind import Kind
-from obj2seq.tasks.schema import Schema
+from obj2seq.tasks.schema import ModelClass, Schema
 
-__all__ = ["Freeze", "extend", "inherited", "only_trained_field"]
+Origins = Mapping[str, str]
+"""By the name of a class, the trained network's class whose weights it starts from."""
 
 _NEW_CLASS_SHARE = 0.01
 _TAG_SHARE = 1e-12
 
 
-def _architecture(base: Network, schema: Schema, architecture: Architecture, kept: set[str]) -> Architecture:
-    """New fields are decoded in parallel, and a detector that is to label images gets an indicator."""
-    outdated = set(base.architecture.predictor.serial) - kept if base.schema.fields else set()
-    serial = [name for name in architecture.predictor.serial if name not in outdated]
-    changes: dict[str, object] = {"predictor": architecture.predictor.model_copy(update={"serial": serial})}
-    if architecture.indicator is None and any(not task.sequence for task in schema.tasks):
-        changes["indicator"] = IndicatorSettings(evidence=True)
-    return architecture.model_copy(update=changes)
-
-
-def _belongs(tensor: str, fields: Iterable[str]) -> bool:
+def belongs(tensor: str, fields: Iterable[str]) -> bool:
+    """Whether the tensor of this name is one of these fields' own."""
     return any(module_key(field) in tensor.split(".") for field in fields)
-
-
-def _fits(old: Tensor, new: Tensor, growths: list[tuple[int, int]]) -> bool:
-    return old.shape == new.shape or (old.shape[1:] == new.shape[1:] and (len(old), len(new)) in growths)
-
-
-@torch.no_grad()
-def _copy(base: Network, network: Network, tensors: dict[str, Tensor]) -> None:
-    """Classes and queries are only ever appended, so a tensor with a row for each keeps its first rows."""
-    own = network.state_dict()
-    before, after = ((len(n.schema.names), n.architecture.decoder.most_queries) for n in (base, network))
-    growths = [(old, new) for old, new in zip(before, after, strict=True) if new > old]
-    for name, tensor in tensors.items():
-        if name not in own or not _fits(tensor, own[name], growths):
-            raise UserError(
-                f"The model's tensor '{name}' has no place under these settings. Leave out the `model.` "
-                "settings that change a trained model's shape, or start from a preset."
-            )
-        (own[name][: len(tensor)] if tensor.ndim else own[name]).copy_(tensor)
-
-
-def inherited(base: Network, network: Network) -> list[str]:
-    """The parameters that `extend` took over whole. They are trained more gently than new ones."""
-    old = dict(base.named_parameters())
-    return [name for name, own in network.named_parameters() if name in old and torch.equal(own, old[name])]
 
 
 def only_trained_field(network: Network) -> str | None:
     """The field that has all the weights that are trained, if there is one."""
     trained = network.parameter_roles()
-    return next((f for f in network.schema.fields if all(_belongs(name, [f]) for name in trained)), None)
+    return next((f for f in network.schema.fields if all(belongs(name, [f]) for name in trained)), None)
 
 
-@torch.no_grad()
-def _split_background(scores: ClassScores, to_detect: Tensor, tags: Tensor) -> None:
-    """Under a softmax new classes start as shares of "no object", so the old ones keep their scores."""
-    assert scores.background is not None
-    count = int(to_detect.sum())
-    share = min(_NEW_CLASS_SHARE, 0.5 / max(count, 1))
-    for rows, part in ((to_detect, share), (tags, _TAG_SHARE)):
-        scores.classes.weight[rows] = scores.background.weight[-1]
-        scores.classes.bias[rows] = scores.background.bias[-1] + math.log(part)
-    scores.background.bias[-1] += math.log1p(-share * count)
-
-
-@torch.no_grad()
-def _start_below_the_mean(head: ClassRows, known: int) -> None:
-    """New classes score less than some old one everywhere, so the same queries are chosen."""
-    weight, bias = head.classes.weight, head.classes.bias
-    weight[known:], bias[known:] = weight[:known].mean(0), bias[:known].mean() + math.log(0.1)
-
-
-def _has_indicator(network: Network) -> bool:
-    return any(isinstance(module, Indicator) for module in network.modules())
-
-
-def _kept_fields(old: Schema, new: Schema) -> set[str]:
+def fitting_fields(old: Schema, new: Schema) -> set[str]:
     """The fields whose weights still fit."""
 
     def layout(kind: Kind) -> tuple[object, ...]:
@@ -103,45 +47,138 @@ def _kept_fields(old: Schema, new: Schema) -> set[str]:
     return {name for name in shared if layout(old.fields[name].kind) == layout(new.fields[name].kind)}
 
 
-def _start_new_classes(base: Network, network: Network, to_detect: Tensor) -> None:
-    """Give new classes first weights that leave the old classes' scores as they were."""
-    names, known = network.schema.names, len(base.schema.names)
-    new_tags = (torch.arange(len(names)) >= known) & ~to_detect
-    for module in network.modules():
-        if isinstance(module, ClassScores) and module.background is not None and base.schema.fields:
-            _split_background(module, to_detect, new_tags)
-        elif isinstance(module, ClassRows):
-            _start_below_the_mean(module, known)
-    if _has_indicator(network):
-        prompts.initialise(network, names[known:] if _has_indicator(base) else names)
+def with_new_fields_parallel(architecture: Architecture, base: Network, schema: Schema) -> Architecture:
+    """A serial predictor's fields share its weights, so a new field gets a step of its own."""
+    if not base.schema.fields:
+        return architecture
+    outdated = set(base.architecture.predictor.serial) - fitting_fields(base.schema, schema)
+    serial = [name for name in architecture.predictor.serial if name not in outdated or not schema.fields]
+    return architecture.model_copy(
+        update={"predictor": architecture.predictor.model_copy(update={"serial": serial})}
+    )
 
 
-def extend(
-    base: Network, schema: Schema, architecture: Architecture | None = None, freeze: Freeze = "auto"
-) -> Network:
-    """A network for `schema`, which must come from `resolve(..., base=base.schema)`, with `base`'s weights.
+def _adapted(architecture: Architecture, base: Network, schema: Schema, origins: Origins) -> Architecture:
+    architecture = with_new_fields_parallel(architecture, base, schema)
+    changes: dict[str, object] = {}
+    if architecture.indicator is None and any(not task.sequence for task in schema.tasks):
+        changes["indicator"] = IndicatorSettings(evidence=True)
+    if architecture.scoring.kind == "softmax" and base.schema.fields:
+        # Classes that are dropped become ways of saying "no object", so the others keep their scores.
+        dropped = len(base.schema.names) - len(set(origins.values()))
+        logits = base.architecture.imported.background_logits + dropped
+        changes["imported"] = architecture.imported.model_copy(update={"background_logits": logits})
+    return architecture.model_copy(update=changes)
+
+
+def _class_tensors(base: Network) -> set[str]:
+    """The tensors that have a row for each class. They are looked for, since a plugin may have some."""
+    schema = base.schema
+    extra = ModelClass(name="".join(schema.names) + "+", id=0)
+    larger = blank_network(base.architecture, Schema([*schema.classes, extra], schema.tasks, schema.registry))
+    shapes = {name: tensor.shape for name, tensor in larger.state_dict().items()}
+    return {name for name, tensor in base.state_dict().items() if tensor.shape != shapes[name]}
+
+
+def no_place(tensor: str) -> UserError:
+    return UserError(
+        f"The model's tensor '{tensor}' has no place under these settings. Leave out the `model.` "
+        "settings that change a trained model's shape, or start from a preset."
+    )
+
+
+@torch.no_grad()
+def copy_weights(base: Network, network: Network, origins: Origins, strict: bool = True) -> list[str]:
+    """Give `network` all of `base`'s weights that it has a place for. Returns those taken over whole.
+
+    With `strict`, only the weights of fields that it lacks may be left over.
+    """
+    own, schema = network.state_dict(), network.schema
+    lost_fields = base.schema.fields.keys() - fitting_fields(base.schema, schema)
+    new_rows = [schema.index[name] for name in origins]
+    old_rows = [base.schema.index[name] for name in origins.values()]
+    by_class = _class_tensors(base)
+    queries = tuple(each.architecture.decoder.most_queries for each in (base, network))
+    whole = []
+    for name, tensor in base.state_dict().items():
+        if belongs(name, lost_fields) or name.rpartition(".")[0].endswith(".background"):
+            continue
+        target = own.get(name)
+        fits_by_row = target is not None and target.shape[1:] == tensor.shape[1:]
+        if fits_by_row and name in by_class:
+            own[name][new_rows] = tensor[old_rows]
+            whole += [name] if len(origins) == len(schema.names) else []
+        elif target is not None and target.shape == tensor.shape:
+            target.copy_(tensor)
+            whole.append(name)
+        elif fits_by_row and (len(tensor), len(own[name])) == queries and queries[0] < queries[1]:
+            own[name][: len(tensor)] = tensor
+        elif strict and (target is not None or (schema.fields and not _is_serial(name, lost_fields))):
+            raise no_place(name)
+    return whole
+
+
+def _is_serial(tensor: str, lost_fields: set[str]) -> bool:
+    """What serial fields share goes with the last of them."""
+    return bool(lost_fields) and tensor.startswith("predictor.serial.")
+
+
+@torch.no_grad()
+def _fill_softmax(old: ClassScores, new: ClassScores, base: Schema, schema: Schema, origins: Origins) -> None:
+    """Every class that has an origin starts with that one's probability, or with an equal share of it."""
+    assert old.background is not None and new.background is not None
+    heirs = Counter(origins.values())
+    dropped = [row for row, name in enumerate(base.names) if name not in heirs]
+    for tensor in ("weight", "bias"):
+        rows = [getattr(old.classes, tensor)[dropped], getattr(old.background, tensor)]
+        getattr(new.background, tensor).copy_(torch.cat(rows))
+    for name, origin in origins.items():
+        new.classes.bias[schema.index[name]] -= math.log(heirs[origin])
+
+    # The others start as small shares of "no object".
+    is_new = torch.tensor([name not in origins for name in schema.names])
+    count = int((is_new & schema.has_boxes).sum())
+    share = min(_NEW_CLASS_SHARE, 0.5 / max(count, 1))
+    for mask, part in ((is_new & schema.has_boxes, share), (is_new & ~schema.has_boxes, _TAG_SHARE)):
+        new.classes.weight[mask] = new.background.weight[-1]
+        new.classes.bias[mask] = new.background.bias[-1] + math.log(part)
+    new.background.bias[-1] += math.log1p(-share * count)
+
+
+@torch.no_grad()
+def _start_below_the_mean(old: ClassRows, new: ClassRows, is_new: Tensor) -> None:
+    """New classes score less than some old one everywhere, so they do not choose queries at random."""
+    new.classes.weight[is_new] = old.classes.weight.mean(0)
+    new.classes.bias[is_new] = old.classes.bias.mean() + math.log(0.1)
+
+
+def _start_class_heads(base: Network, network: Network, origins: Origins) -> list[str]:
+    """Returns the names of the background's tensors, which are taken over too."""
+    schema, old_modules, taken_over = network.schema, dict(base.named_modules()), []
+    new = [name for name in schema.names if name not in origins]
+    for path, module in network.named_modules():
+        old = old_modules.get(path)
+        if isinstance(module, ClassScores) and isinstance(old, ClassScores):
+            if (module.background is None) != (old.background is None):
+                raise no_place(f"{path}.classes.weight")
+            if module.background is not None:
+                _fill_softmax(old, module, base.schema, schema, origins)
+                taken_over += [f"{path}.background.weight", f"{path}.background.bias"]
+        elif isinstance(module, ClassRows) and isinstance(old, ClassRows):
+            _start_below_the_mean(old, module, torch.tensor([name in new for name in schema.names]))
+    had_prompts = any(isinstance(module, Indicator) for module in old_modules.values())
+    if any(isinstance(module, Indicator) for module in network.modules()):
+        prompts.initialise(network, new if had_prompts else schema.names)
+    return taken_over
+
+
+def adapt(
+    base: Network, schema: Schema, origins: Origins, architecture: Architecture | None = None
+) -> tuple[Network, list[str]]:
+    """A network for `schema` alone that starts from `base`, and the tensors that it took over whole.
 
     New prompts are filled from CLIP where the architecture asks for that, which may download it.
     """
-    old, known = base.schema, len(base.schema.names)
-    assert schema.names[:known] == old.names
-    kept = _kept_fields(old, schema)
-    network = Network(_architecture(base, schema, architecture or base.architecture, kept), schema)
-
-    dropped = old.fields.keys() - kept
-    tensors = {name: tensor for name, tensor in base.state_dict().items() if not _belongs(name, dropped)}
-    _copy(base, network, tensors)
-
-    had_boxes = torch.nn.functional.pad(old.has_boxes, (0, len(schema.names) - known))
-    to_detect = schema.has_boxes & ~had_boxes
-    _start_new_classes(base, network, to_detect)
-
-    redefined = {name for name in kept if old.fields[name].kind.options != schema.fields[name].kind.options}
-    additions = Additions(
-        classes=schema.names[known:],
-        classes_to_detect=list(compress(schema.names, to_detect.tolist())),
-        fields=schema.fields.keys() - kept,
-        settled=[name for name in tensors if not _belongs(name, redefined)],
-    )
-    freeze_parameters(network, freeze, additions)
-    return network
+    network = Network(_adapted(architecture or base.architecture, base, schema, origins), schema)
+    inherited = copy_weights(base, network, origins)
+    return network, inherited + _start_class_heads(base, network, origins)

@@ -13,9 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from obj2seq.checkpoints import locate, presets
 from obj2seq.checkpoints.format import Checkpoint, blank_network
+from obj2seq.core.branches import network_for
 from obj2seq.core.config import Architecture
 from obj2seq.core.inference import prepare
-from obj2seq.core.network import Network
 from obj2seq.core.part import SECTIONS
 from obj2seq.engine.device import PRECISIONS, choose_device, choose_precision
 from obj2seq.engine.terminal import some
@@ -91,16 +91,31 @@ def _boxes_only(classes: int, registry: Registry, boxes: bool = True) -> Schema:
     return Schema(numbered, [spec], registry)
 
 
+def _without_fields(schema: Schema) -> Schema:
+    """The same classes, with boxes where they have any fields."""
+    box = [FieldSpec(field=BOX, kind=BOX)]
+    tasks = [
+        TaskSpec(name=t.name, classes=t.classes, sequence=box if t.sequence else []) for t in schema.tasks
+    ]
+    return Schema(schema.classes, tasks, schema.registry)
+
+
 def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
     return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
 
 
+def _retaining_all(architecture: Architecture) -> Architecture:
+    indicator = architecture.indicator and architecture.indicator.model_copy(update={"threshold": 0.0})
+    branches = [
+        branch.model_copy(update={"architecture": _retaining_all(branch.architecture)})
+        for branch in architecture.branches
+    ]
+    return architecture.model_copy(update={"indicator": indicator, "branches": branches})
+
+
 def multiply_adds(architecture: Architecture, schema: Schema, size: tuple[int, int]) -> int:
     """Those of convolutions and matrix products for one image, with as many classes retained as can be."""
-    if indicator := architecture.indicator:
-        retaining = indicator.model_copy(update={"threshold": 0.0})
-        architecture = architecture.model_copy(update={"indicator": retaining})
-    network = Network(architecture, schema)
+    network = network_for(_retaining_all(architecture), schema)
     prepare(network, torch.float32)
     images = as_images([torch.zeros(size[1], size[0], 3, dtype=torch.uint8)], torch.device("cpu"))
     # torch's counter knows only the GPU's fused attention.
@@ -137,6 +152,9 @@ def card(model: str, size: Size = None, plugins: Iterable[str | Path | object] =
     rule = resize_for(Resize(size=None, max_size=10**5, multiple=resize.multiple), size)
     width, height = rule.target(*_USUAL_INPUT) if size else _USUAL_INPUT
     counted = _boxes_only(len(schema.names), registry, boxes=bool(schema.fields))
+    if network.architecture.branches:  # They know their classes by name.
+        counted = _without_fields(schema)
+        facts["Branches"] = "; ".join(some(branch.classes) for branch in network.architecture.branches)
     gflops = multiply_adds(network.architecture, counted, (width, height)) / 1e9
     short = f"short side {resize.size}, long side at most {resize.max_size}"
     return facts | {

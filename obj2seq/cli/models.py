@@ -36,6 +36,10 @@ def train(
             "--model", metavar="MODEL", help="A preset (by default `small`), or a model to train further."
         ),
     ] = None,
+    keep: Annotated[
+        bool,
+        Option("--keep", help="Keep every class and field of MODEL exactly as it is, and add the data's."),
+    ] = False,
     epochs: Annotated[int | None, Option(metavar="N", help="Train for this many epochs.")] = None,
     minutes: Annotated[float | None, Option(metavar="M", help="Train for this long instead.")] = None,
     seed: Annotated[int, Option(metavar="S", help="Seeds the weights, the order and the augmentation.")] = 0,
@@ -63,6 +67,7 @@ def train(
         data=data,
         out=out,
         model=model,
+        keep=keep,
         val=val,
         tasks=split_names(tasks) if tasks else None,
         epochs=epochs,

@@ -1,7 +1,7 @@
 """Our own parts, registered through the same hook as a plugin's."""
 
 from obj2seq.core.decoder.transformer import PointDecoder, ProposalDecoder, SlotDecoder
-from obj2seq.core.encoder.backbone import TimmBackbone
+from obj2seq.core.encoder.backbone import SharedBackbone, TimmBackbone
 from obj2seq.core.encoder.necks import DeformableNeck, DenseNeck, LightNeck
 from obj2seq.core.indicator.prompts import PromptIndicator
 from obj2seq.core.matcher.assignment import HungarianMatcher
@@ -14,6 +14,7 @@ from obj2seq.tasks.hooks import hookimpl
 def obj2seq_parts() -> list[type[Part]]:
     return [
         TimmBackbone,
+        SharedBackbone,
         LightNeck,
         DeformableNeck,
         DenseNeck,

@@ -155,6 +155,18 @@ class ImportedSettings(Settings):
     """For `softmax`: how many logits stand for no object."""
 
 
+class BranchSettings(Settings):
+    """A light network for classes that were added to a trained one, on that one's frozen backbone."""
+
+    classes: list[str]
+    earlier_classes: PositiveInt
+    """How many classes the model had before."""
+    scale: Annotated[float, Field(ge=0.01, le=8)] = 1.0
+    """At 1 it reads the stages that the model computes anyway. Otherwise the backbone runs again, on the
+    input at this many times its size."""
+    architecture: "Architecture"
+
+
 class Architecture(Settings):
     """The `model` section of the settings."""
 
@@ -188,6 +200,8 @@ class Architecture(Settings):
     """How true objects are paired with queries in training."""
     imported: ImportedSettings = ImportedSettings()
     """What an importer found in another project's file. It is not a setting that users can give."""
+    branches: list[BranchSettings] = []
+    """What `--keep` has added. It is not a setting that users can give."""
 
     @property
     def levels(self) -> int:

@@ -1,9 +1,9 @@
 """Turning a network into its fastest form for prediction. It gives the same, but can no longer be trained."""
 
 import torch
+from torch import nn
 
 from obj2seq.core.foreign import ForeignDetector
-from obj2seq.core.network import Network
 from obj2seq.core.part import Part
 from obj2seq.layers.blocks import ConvNorm
 from obj2seq.layers.fused import fuse_layers, fuse_relus
@@ -11,7 +11,7 @@ from obj2seq.layers.norms import fold_norms
 from obj2seq.layers.precision import cast_parameters
 
 
-def prepare(network: Network, dtype: torch.dtype) -> None:
+def prepare(network: nn.Module, dtype: torch.dtype) -> None:
     """In place. Afterwards call `predict` under inference mode, without autocast."""
     chains = [module for module in network.modules() if isinstance(module, ConvNorm)]
     parts = [module for module in network.modules() if isinstance(module, Part)]
@@ -21,8 +21,9 @@ def prepare(network: Network, dtype: torch.dtype) -> None:
         part.fold_norms()
 
     cast_parameters(network, dtype)
-    if isinstance(network.detector, ForeignDetector):
-        network.detector.precision = dtype
+    for module in network.modules():
+        if isinstance(module, ForeignDetector):
+            module.precision = dtype
 
     fuse_layers(network)
     for chain in chains:

@@ -1,5 +1,6 @@
 """The whole network: detector, matcher, predictor and criterion."""
 
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
@@ -74,6 +75,28 @@ class Network(nn.Module):
         providers = part_providers(self.architecture, self.schema.registry)
         return sorted({*self.schema.plugins, *providers} - {PROJECT})
 
+    @property
+    def members(self) -> list["Network"]:
+        """The networks that it is made of: itself or, after `--keep`, its stem and its branches."""
+        return [self]
+
+    @property
+    def top(self) -> int:
+        """The most objects that it reports for an image by default."""
+        return sum(member.architecture.top for member in self.members)
+
+    @property
+    def training_scale(self) -> float:
+        """The size of training images over that of the input. Only a branch makes it differ from 1."""
+        return 1.0
+
+    def answer_only_for(self, names: Collection[str]) -> None:
+        """From now on, `predict` may skip the members that have none of these classes."""
+
+    def member_view(self, images: Images, position: int) -> tuple["Network", Images, int]:
+        """The member that finds a class's objects, the images as it takes them, and its own position."""
+        return self, images, position
+
     def train(self, mode: bool = True) -> Self:
         """As for any module, but what is frozen behaves as in inference: no new statistics, no dropout."""
         super().train(mode)
@@ -106,6 +129,7 @@ class Network(nn.Module):
 
         with nullcontext() if device.type == "cpu" else batched_bookkeeping(self, device.type):
             detections = self.detect(images, Search(targets))
+            truth = truth.in_view_of(detections.labels)
             matches = self.matcher(detections, truth, self.predictor)
             estimates = self.predictor(detections, matches, truth)
             return self.criterion(detections, estimates, matches, truth)
@@ -134,8 +158,11 @@ class Network(nn.Module):
     def predict(self, images: Images, request: Request | None = None) -> Prediction:
         """The labels and objects of images that are already resized, and on the network's device."""
         request = request or Request()
-        classes = None if request.classes is None else torch.tensor(sorted(set(request.classes)))
-        detections = self.detect(images, Search(classes=classes, floor=request.threshold))
+        return self.prediction_from(self.detect(images, request.search()), request)
+
+    def prediction_from(self, detections: Detections, request: Request) -> Prediction:
+        """The second half of `predict`."""
+        classes = request.search().classes
         labels, allowed = detections.labels[-1].sigmoid().float(), self.schema.has_boxes
         if classes is not None:
             unknown = labels.new_full((len(labels), len(allowed)), torch.nan)
@@ -150,7 +177,10 @@ class Network(nn.Module):
 
     def predict_dense(self, images: Images, top: int | None = None) -> tuple[Tensor, Objects | None]:
         """For export: labels [B, K], and as many objects for each image, image by image. Fillers score -1."""
-        detections = self.detect(images, Search())
+        return self.dense_from(self.detect(images, Search()), top)
+
+    def dense_from(self, detections: Detections, top: int | None) -> tuple[Tensor, Objects | None]:
+        """The second half of `predict_dense`."""
         labels = detections.labels[-1].sigmoid()
         if not detections.buckets:
             return labels, None

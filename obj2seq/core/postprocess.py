@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from obj2seq.core.detections import Bucket, Chosen, Detections, Groups
+from obj2seq.core.detections import Bucket, Chosen, Detections, Groups, Search
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.scoring import Scoring
 from obj2seq.core.tensors import join, send, take, to_host
@@ -24,6 +24,11 @@ class Request:
     """The most objects an image; None for the architecture's."""
     threshold: float = 0.0
     """The least score of an object."""
+
+    def search(self) -> Search:
+        """What a detector has to look for."""
+        classes = None if self.classes is None else torch.tensor(sorted(set(self.classes)))
+        return Search(classes=classes, floor=self.threshold)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A batch's labels as a training step uses them, and their pairing with queries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from obj2seq.core.tensors import Rows, send, take
 from obj2seq.tasks.head import Frame
 from obj2seq.tasks.objects import BOX, Images, Targets
 from obj2seq.tasks.schema import Schema
+
+CONFIDENT = 0.4
+"""From this probability on, a class that an image's set does not label is no longer presumed absent."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,18 @@ class Truth:
         scales = send(torch.tensor(weights), device) / divisors.at_least_one.term_counts
         loss_scales, cost_scales = (dict(zip(names, row, strict=True)) for row in scales)
         return cls(host, targets, frame, divisors, loss_scales, cost_scales)
+
+    def in_view_of(self, labels: Sequence[Tensor]) -> "Truth":
+        """With each presumed absence turned into an unknown where the network sees the class after all.
+
+        `labels` are the logits of `Detections.labels`.
+        """
+        targets = self.targets
+        if targets.presumed is None or not labels:
+            return self
+        stands = ~(targets.presumed & (labels[-1].detach().sigmoid() >= CONFIDENT))
+        revised = replace(targets, absent=targets.absent & stands, complete=targets.complete & stands)
+        return replace(self, targets=revised)
 
     @property
     def device(self) -> torch.device:

@@ -18,6 +18,7 @@ from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.stream import Stream, usable_images
+from obj2seq.data.unlabelled import Unlabelled
 from obj2seq.engine.terminal import printable
 from obj2seq.tasks import Objects, Table
 from obj2seq.tasks.errors import UserError
@@ -41,8 +42,9 @@ _TRIES = 3
 class Sample:
     pixels: NDArray[np.uint8]  # [H, W, 3]
     seen: Seen
-    labelled: NDArray[np.bool_]  # [K] the classes of its table; nothing is known of the others
+    labelled: NDArray[np.bool_]  # [K] the classes that are absent unless seen; the others are unknown
     name: str
+    presumed: NDArray[np.bool_] | None = None  # [K] those among them that its table does not label
 
 
 class TrainingData(Dataset[Sample]):
@@ -56,7 +58,9 @@ class TrainingData(Dataset[Sample]):
         resize: Resize,
         augment: Augment,
         seed: int,
+        unlabelled: Unlabelled | None = None,
     ) -> None:
+        """Without `unlabelled`, nothing is known of a class in the tables that do not label it."""
         self.tables, self._schema, self._augment, self._seed = tables, schema, augment, seed
         self._images = [usable_images(table, schema, augment.at_least) for table in tables]
         sizes = np.concatenate([t.sizes[images] for t, images in zip(tables, self._images, strict=True)])
@@ -65,6 +69,7 @@ class TrainingData(Dataset[Sample]):
             raise UserError(f"There are no images to train on{cause}.")
         self._stream = Stream([len(images) for images in self._images], weights, seed)
         self._labelled = [np.isin(schema.names, [c.name for c in table.categories]) for table in tables]
+        self._unlabelled = unlabelled or Unlabelled.unknown(len(schema.names))
         width, height = np.quantile(sizes, 0.5, axis=0, method="higher").tolist()
         self._resize, self._typical = resize, (width, height)
         self._style = self._new_style()
@@ -177,7 +182,8 @@ class TrainingData(Dataset[Sample]):
 
         layout = self._style.lay_out(self._source(table, number), another, random, late)
         name = " + ".join(tile.source.name for tile in layout.tiles)
-        return Sample(layout.paint(), layout.label(self._style.cropping), self._labelled[table], name)
+        labelled, presumed = self._unlabelled.flags(self._labelled[table], index)
+        return Sample(layout.paint(), layout.label(self._style.cropping), labelled, name, presumed)
 
     def batch(self, indices: Sequence[int], late: bool = False) -> Batch:
         return self.collate([self.sample(index, late) for index in indices])
@@ -206,4 +212,8 @@ def _targets(samples: Sequence[Sample]) -> Targets:
         complete[row, list(sample.seen.unlisted)] = False
     objects = [sample.seen.objects for sample in samples]
     image = np.repeat(np.arange(len(samples)), list(map(len, objects)))
-    return Targets(Objects.join(objects), *map(torch.from_numpy, (image, present, absent, complete)))
+    targets = Targets(Objects.join(objects), *map(torch.from_numpy, (image, present, absent, complete)))
+    if all(sample.presumed is None for sample in samples):
+        return targets
+    presumed = [np.zeros_like(own.labelled) if own.presumed is None else own.presumed for own in samples]
+    return replace(targets, presumed=torch.from_numpy(np.stack(presumed)))

@@ -23,6 +23,7 @@ from obj2seq.evaluation.scores import compare_classes, score, scored_classes
 from obj2seq.inference.model import Model
 from obj2seq.inference.options import Size, split_names
 from obj2seq.tasks.errors import UserError, unknown
+from obj2seq.tasks.names import describe_matches, respelled
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.schema import Schema
@@ -157,7 +158,9 @@ def _what_to_score(
 ) -> tuple[Schema, Table]:
     """The tasks and the images. Whatever would fail after the slow pass over the images fails here."""
     schema = _only(model.schema, command.tasks, command.registry)
-    table = _table(dataset, command.split, model, tell)
+    table, matched = respelled(_table(dataset, command.split, model, tell), schema.names)
+    if matched:
+        tell(describe_matches(matched))
     if remark := compare_classes(schema.names, table, command.source, "are not scored"):
         tell(remark)
     refuse_fatal(check_labels(table, schema))

@@ -14,6 +14,7 @@ from obj2seq.engine.terminal import note, some
 from obj2seq.evaluation.predictions import Predicted
 from obj2seq.evaluation.scores import compare_classes
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.names import describe_matches, respellings
 from obj2seq.tasks.objects import BOX, Record
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
@@ -155,11 +156,26 @@ def _shared_specs(records: Sequence[Record], table: Table, registry: Registry) -
     return specs
 
 
+def _respell(records: Sequence[Record], table: Table) -> None:
+    """Write the classes of the records as the data does."""
+    entries = [entry for record in records for entry in record["objects"]]
+    names = [*(name for record in records for name in record["labels"]), *(e["class"] for e in entries)]
+    changes = respellings(names, (category.name for category in table.categories))
+    if not changes:
+        return
+    note(describe_matches(changes))
+    for entry in entries:
+        entry["class"] = changes.get(entry["class"], entry["class"])
+    for record in records:
+        record["labels"] = {changes.get(name, name): score for name, score in record["labels"].items()}
+
+
 def read_predictions(
     path: Path, table: Table, dataset: Dataset, tasks: list[str] | None, registry: Registry
 ) -> Predicted:
     """A file's predictions for `table`, a split of `dataset`. Without `tasks`, those that both have."""
     records = all_paired(pair_records(read_records(path), table, path), table, path)
+    _respell(records, table)
     specs = [registry.spec(name) for name in tasks] if tasks else _shared_specs(records, table, registry)
     schema = resolve(specs, list(dataset.splits.values()), registry)
     refuse_fatal(check_labels(table, schema))

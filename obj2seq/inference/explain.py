@@ -1,14 +1,13 @@
 """Where each step of an object's sequence looked."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Network
+from obj2seq.core.network import Network, Request
 from obj2seq.core.predictor.fields import module_key
 from obj2seq.core.predictor.serial import SerialPredictor
 from obj2seq.inference.batches import as_images, input_pixels
@@ -66,11 +65,11 @@ def _step_titles(network: Network, position: int) -> Iterator[str]:
                 yield from (f"{name}, step {step} of {steps}" for step in range(1, steps + 1))
 
 
-def _sequence_calls(runner: Runner, images: Images, position: int) -> Iterator[_Call]:
-    with record_sampling(runner.network.predictor) as calls:
-        runner.network.predict(images, replace(runner.request, classes=[position], top=1, threshold=0.0))
+def _sequence_calls(network: Network, images: Images, position: int) -> Iterator[_Call]:
+    with record_sampling(network.predictor) as calls:
+        network.predict(images, Request(classes=[position], top=1))
     # The chosen object is decoded last; any calls before those scored or refined all queries.
-    titles = list(_step_titles(runner.network, position))
+    titles = list(_step_titles(network, position))
     for title, (_, positions, weights) in zip(titles, calls[len(calls) - len(titles) :], strict=True):
         yield title, positions[0], weights[0]
 
@@ -82,10 +81,10 @@ def explain(runner: Runner, result: Result) -> Iterator[Image.Image]:
     classes = result.objects.classes.tolist()
     for position in list(dict.fromkeys(classes))[:MOST_CLASSES]:
         with torch.inference_mode():
-            calls = [
-                *_decoder_calls(runner.network, images, position),
-                *_sequence_calls(runner, images, position),
-            ]
+            view = runner.network.member_view(images, position)
+            calls = [*_decoder_calls(*view), *_sequence_calls(*view)]
+        if not calls:  # DETR's own classes, beside a branch that does sample
+            continue
         steps = [
             Looks(
                 f"{result.schema.names[position]}: {title}",

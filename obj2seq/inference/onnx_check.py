@@ -68,7 +68,7 @@ def count_agreeing(expected: Objects, found: Objects) -> int:
 
 
 def _compare(session: Any, graph: Graph, model: Model, pixels: Tensor) -> Agreement:
-    top = graph.top or model.network.architecture.top
+    top = graph.top or model.network.top
     images = as_images(list(pixels), model.device)
     with torch.inference_mode():
         expected = model.network.predict(images, Request(top=top + _RUNNERS_UP))

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from obj2seq.tasks.errors import UserError, unknown
+from obj2seq.tasks.names import match_names
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.settings import Settings
@@ -58,7 +59,8 @@ def class_positions(schema: Schema, classes: str | Iterable[str]) -> list[int]:
     names = split_names(classes, schema.names)
     if not names:
         raise UserError("--classes: name at least one class, or leave it out to look for all.")
+    matches = match_names(names, schema.names)
     for name in names:
-        if name not in schema.index:
+        if name not in matches:
             raise UserError(f"--classes: {unknown('class', name, schema.names)}")
-    return [schema.index[name] for name in names]
+    return [schema.index[matches[name]] for name in names]

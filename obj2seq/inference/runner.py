@@ -139,7 +139,7 @@ class Runner:
 
     @property
     def _top(self) -> int:
-        return self.request.top or self.network.architecture.top
+        return self.request.top or self.network.top
 
     def _confident(self, objects: Objects) -> Objects:
         """The best of the objects that reach their own class's threshold."""
@@ -151,7 +151,7 @@ class Runner:
         request = self.request
         if self.thresholds is not None:
             # Objects that miss their class's threshold must not use up the places of those that reach theirs.
-            request = replace(request, top=self._top + _SPARE_TOPS * self.network.architecture.top)
+            request = replace(request, top=self._top + _SPARE_TOPS * self.network.top)
         try:
             with torch.inference_mode():
                 prediction = self.network.predict(images, request)

@@ -79,10 +79,20 @@ class Targets:
     present: Tensor  # [B, K] bool, the class is known to be there
     absent: Tensor  # [B, K] bool, the class is known not to be there
     complete: Tensor  # [B, K] bool, all objects of the class are listed; true wherever it is absent
+    presumed: Tensor | None = None  # [B, K] bool, `absent` only since the image's set does not label it
+
+    def _with_flags(self, function: Callable[[Tensor], Tensor]) -> "Targets":
+        flags = (function(flag) for flag in (self.present, self.absent, self.complete))
+        presumed = None if self.presumed is None else function(self.presumed)
+        return Targets(self.objects, self.image, *flags, presumed=presumed)  # type: ignore[misc]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
-        flags = (function(flag) for flag in (self.present, self.absent, self.complete))
-        return Targets(self.objects.map(function), function(self.image), *flags)
+        changed = self._with_flags(function)
+        return replace(changed, objects=self.objects.map(function), image=function(self.image))
+
+    def of_classes(self, positions: Tensor) -> "Targets":
+        """With only these classes' columns in the flags. The objects stay as they are."""
+        return self._with_flags(lambda flag: flag[:, positions])
 
 
 @dataclass(frozen=True)

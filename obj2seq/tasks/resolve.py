@@ -74,6 +74,22 @@ def _metrics(spec: TaskSpec, registry: Registry) -> list[str]:
     return spec.metrics
 
 
+def _new_classes(tables: Sequence[Table], known: dict[str, ModelClass]) -> dict[str, ModelClass]:
+    """The tables' other classes, each with the data's own id unless an earlier class has that already."""
+    ids: dict[str, int | str] = {}
+    for category in (category for table in tables for category in table.categories):
+        if category.name not in known:
+            ids.setdefault(category.name, category.id)
+    taken = {str(entry.id) for entry in known.values()}
+    highest = max((int(own) for own in (*taken, *map(str, ids.values())) if own.isdecimal()), default=0)
+    for name, own in ids.items():
+        if str(own) in taken:
+            highest += 1
+            ids[name] = highest
+        taken.add(str(ids[name]))
+    return {name: ModelClass(name=name, id=own) for name, own in ids.items()}
+
+
 def resolve(
     specs: Sequence[TaskSpec], tables: Sequence[Table], registry: Registry, base: Schema | None = None
 ) -> Schema:
@@ -86,8 +102,7 @@ def resolve(
             raise UserError(f"{spec.origin}: the task '{spec.name}' is given twice. Rename or drop one.")
     classes = {entry.name: entry for entry in (base.classes if base else [])}
     kept = set(classes)
-    for category in (category for table in tables for category in table.categories):
-        classes.setdefault(category.name, ModelClass(name=category.name, id=category.id))
+    classes |= _new_classes(tables, classes)
     given, specs = specs, [_with_classes(spec, tables, list(classes), registry) for spec in specs]
 
     def complete(entry: FieldSpec, spec: TaskSpec) -> FieldSpec:

@@ -1,6 +1,6 @@
 """The schema: a model's classes and tasks, merged into one sequence of fields with weighted terms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,6 +149,17 @@ class Schema:
         specs = [spec for spec in self.tasks if any(entry.field == field for entry in sequence_of(spec))]
         named = {name for spec in specs for name in spec.classes or []}
         return torch.tensor([name in named for name in self.names], dtype=torch.bool, device="cpu")
+
+    def only(self, names: Sequence[str], without_objects: Collection[str] = ()) -> "Schema":
+        """The schema of some of the classes, in this order, with the fields that any of them has."""
+        wanted, excluded = set(names), set(without_objects)
+        tasks = []
+        for spec in self.tasks:
+            allowed = wanted - excluded if spec.sequence else wanted
+            classes = [name for name in spec.classes or [] if name in allowed]
+            if classes:
+                tasks.append(spec.model_copy(update={"classes": classes}))
+        return Schema([self.classes[self.index[name]] for name in names], tasks, self.registry)
 
     def kinds_of(self, spec: TaskSpec) -> dict[str, Kind]:
         return {entry.field: self.fields[entry.field].kind for entry in sequence_of(spec)}

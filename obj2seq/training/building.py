@@ -1,6 +1,6 @@
 """From a preset or a trained model, the data and the user's settings to a network that is ready to train."""
 
-from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,43 +8,56 @@ import torch
 
 from obj2seq.checkpoints import locate, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint
+from obj2seq.checkpoints.freezing import freeze_parts
+from obj2seq.checkpoints.keeping import Additions
 from obj2seq.core.network import Network
 from obj2seq.data.check import check_labels, open_problems
-from obj2seq.data.images import find_range
 from obj2seq.data.problems import refuse_fatal, summarise
+from obj2seq.data.split_checks import occurring_classes
+from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError, unknown
+from obj2seq.tasks.names import match_names
 from obj2seq.tasks.preflight import try_plugins
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
-from obj2seq.tasks.spec import DEFAULT_TASKS, TaskSpec
-from obj2seq.training import defaults
+from obj2seq.tasks.spec import DEFAULT_TASKS
+from obj2seq.training.additions import with_additions
 from obj2seq.training.capacity import with_room
+from obj2seq.training.drafts import (
+    Draft,
+    Job,
+    Note,
+    data_range,
+    describe_range,
+    own_settings,
+    ready,
+    with_setup,
+)
 from obj2seq.training.labels import trainable_specs
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe
-from obj2seq.training.setup import Setup, attach, setup_of
+from obj2seq.training.routes import retrained
 from obj2seq.training.sources import Sources
 
-Note = Callable[[str], None]
 
-
-def _starting_point(model: str, registry: Registry) -> tuple[str, dict[str, Any], Checkpoint | None]:
-    """The name and the settings of the preset, and the checkpoint if `model` is one."""
+def _trained_model(model: str, registry: Registry) -> Checkpoint | None:
+    """None if `model` is a preset."""
     if model in presets.names():
-        return model, presets.read(model), None
+        return None
     if Path(model).name == model and not Path(model).exists():
         raise UserError(
             f"--model: no such file or folder, and an {unknown('preset', model, presets.names())}"
         )
-    base = locate.load(model, registry)
-    own = {"model": base.network.architecture.model_dump(), "input": base.resize.model_dump()}
-    return base.preset, presets.read(base.preset) | own, base
+    return locate.load(model, registry)
 
 
-def _specs(recipe: Recipe, sources: Sources, registry: Registry, note: Note) -> list[TaskSpec]:
+def _data_schema(recipe: Recipe, job: Job) -> Schema:
+    """The classes and the fields of the data alone."""
+    sources, registry = job.sources, job.registry
     specs = [registry.spec(recipe.specs.get(name, name)) for name in recipe.tasks or DEFAULT_TASKS]
-    return trainable_specs(specs, bool(recipe.tasks), sources, registry, note)
+    specs = trainable_specs(specs, bool(recipe.tasks), sources, registry, job.note)
+    return resolve(specs, sources.train, registry)
 
 
 def check_data(sources: Sources, schema: Schema, note: Note) -> None:
@@ -57,53 +70,102 @@ def check_data(sources: Sources, schema: Schema, note: Note) -> None:
         note(line)
 
 
-def _learns_classes(network: Network) -> bool:
-    """False where only fields are trained, on a frozen detector."""
-    in_predictor = set(network.predictor.parameters())
-    return any(p.requires_grad and p not in in_predictor for p in network.parameters())
+def _with_pixel_range(job: Job) -> Job:
+    """The job with the range of its images among its settings, if they have more than 8 bits."""
+    if "input.pixel_range" in job.typed or (found := data_range(job.sources)) is None:
+        return job
+    job.note(f"The images have more than 8 bits, and {describe_range(found)}. See input.pixel_range.")
+    values = job.overrides.values | {"input.pixel_range": found}
+    return replace(job, overrides=replace(job.overrides, values=values))
 
 
-def _for_frozen_detector(network: Network, typed: Collection[str]) -> dict[str, Any]:
-    """Changes to the augmentation where only fields are trained."""
-    # No class can be mixed up, and each field's kind says whether it can be mirrored.
-    changes: dict[str, Any] = {"flip": True}
-    if field := transfer.only_trained_field(network):
-        # An image without a label for the field teaches nothing. A term without `count` counts labels.
-        terms = [name for name, (term, _) in network.schema.fields[field].terms.items() if term.count is None]
-        changes |= {"at_least": {terms[0]: 1}} if terms else {}
-    return {key: value for key, value in changes.items() if f"augment.{key}" not in typed}
-
-
-def derive_recipe(network: Network, sources: Sources, device: torch.device, processes: int) -> Recipe:
-    """The network's settings, with all that they leave out chosen for this data and these devices."""
-    setup = setup_of(network)
-    given = setup.given
-    if not _learns_classes(network):
-        given = presets.merge(given, {"augment": _for_frozen_detector(network, setup.typed)})
-    statistics = defaults.DataStatistics.of(sources.train, network.schema)
-    return defaults.complete(given, statistics, device, processes, setup.typed)
-
-
-def _pixel_range(sources: Sources, note: Note) -> dict[str, Any]:
-    found = find_range([table.paths[image] for table in sources.train for image in range(len(table))])
-    if found is None:
-        return {}
-    scale = "each is scaled by its own range"
-    if isinstance(found, tuple):
-        scale = f"{found[0]:g} is taken as black and {found[1]:g} as white"
-    note(f"The images have more than 8 bits, and {scale}. See input.pixel_range.")
-    return {"pixel_range": found}
-
-
-def _new_network(model: str, recipe: Recipe, schema: Schema) -> Network:
+def _from_preset(preset: str, job: Job, keep: bool) -> Network:
+    recipe = Recipe.model_validate(job.overrides.over(presets.read(preset), preset))
+    if keep:
+        raise UserError(
+            f"--keep: applies to a trained model, and '{preset}' is a preset. Name one with --model."
+        )
     if recipe.train.freeze not in ("auto", "nothing"):
         raise UserError(
-            f"train.freeze: applies to a trained model, and '{model}' is a preset. "
+            f"train.freeze: applies to a trained model, and '{preset}' is a preset. "
             "To keep a pretrained backbone's first stages as they are, set model.backbone.frozen_stages."
         )
-    network = Network(recipe.model, schema, pretrained=True)
+    job = replace(job, sources=job.sources.spelled_as([], job.note))
+    schema = _data_schema(recipe, job)
+    check_data(job.sources, schema, job.note)
+    job = _with_pixel_range(job)
+    given = job.overrides.over(presets.read(preset), preset)
+    given = with_room(given, job.sources.train, schema, job.typed, False, job.note)
+    network = Network(Recipe.model_validate(given).model, schema, pretrained=True)
     prompts.initialise(network)
-    return network
+    return ready(Draft(network, preset, given), None, job)
+
+
+def _only_adds(additions: Additions) -> bool:
+    """Whether the data has something new, none of which needs a weight of the model to change."""
+    return bool(additions.fields or additions.tags) and not additions.to_detect and not additions.clashing
+
+
+def _without_unseen(schema: Schema, old: Schema, job: Job) -> Schema:
+    """A class of the model that the training images never show could only be trained away."""
+    shown, known = occurring_classes(job.sources.train), match_names(schema.names, old.names)
+    unseen = [name for name in known if name not in shown]
+    if unseen:
+        job.note(
+            f"The data names these of the model's classes, but has no example to train on: {some(unseen)}."
+        )
+    return schema.only([name for name in schema.names if name not in unseen])
+
+
+def _from_trained(base: Checkpoint, job: Job, keep: bool) -> Network:
+    old, note = base.network.schema, job.note
+    recipe = Recipe.model_validate(job.overrides.over(own_settings(base), base.preset))
+    freeze, head = recipe.train.freeze, recipe.train.head
+    if keep and (freeze not in ("auto", "old") or head != "auto"):
+        key = "train.freeze" if head == "auto" else "train.head"
+        raise UserError(f"{key}: with --keep, all that the model has stays as it is. Leave one of them out.")
+    sources = job.sources.after(base.trained_on, base.held_out, note)
+
+    # Where classes are kept they keep the model's spelling, and otherwise they take the data's.
+    remarks: list[str] = []
+    keeping_job = replace(job, sources=sources.spelled_as(old.names, remarks.append), note=remarks.append)
+    data = _data_schema(recipe, keeping_job)
+    shown = occurring_classes(keeping_job.sources.train)
+    additions = Additions.of(old, data.only([name for name in data.names if name in shown]))
+    if freeze == "old" and additions.to_detect and not keep:
+        raise UserError(
+            "train.freeze: 'old' keeps the detector as it is, so it could not learn the new class "
+            f"'{additions.to_detect[0]}'. Give --keep, which adds a branch for it."
+        )
+    if keep or freeze == "old" or (freeze == head == "auto" and _only_adds(additions)):
+        for remark in remarks:
+            note(remark)
+        job = replace(keeping_job, note=note)
+        draft = with_additions(base, data.only([name for name in data.names if name in shown]), job, keep)
+        check_data(job.sources, draft.network.schema, note)
+        return ready(draft, base, job)
+
+    job = replace(job, sources=sources.spelled_as([], note))
+    schema = _without_unseen(_data_schema(recipe, job), old, job)
+    check_data(job.sources, schema, note)
+    return retrained(base, schema, job if freeze == "detector" else _with_pixel_range(job))
+
+
+def _as_it_is(base: Checkpoint, overrides: Overrides) -> Network:
+    """A trained model with its own classes. Of one with branches, only the last is trained."""
+    given: dict[str, Any] = overrides.over(own_settings(base), base.preset)
+    recipe, network = Recipe.model_validate(given), base.network
+    origins = {name: name for name in network.schema.names}
+    if len(network.members) > 1:
+        if recipe.model != network.architecture or recipe.train.freeze != "auto":
+            raise UserError("settings: of a model with branches, only the last is trained, and as it is.")
+        for member in network.members[:-1]:
+            member.requires_grad_(False)
+        inherited = list(network.state_dict())
+    else:
+        network, inherited = transfer.adapt(network, network.schema, origins, recipe.model)
+        freeze_parts(network, recipe.train.freeze, [], inherited)
+    return with_setup(Draft(network, base.preset, given, inherited, origins), base, list(overrides.values))
 
 
 def build_network(
@@ -114,38 +176,15 @@ def build_network(
     device: torch.device,
     processes: int,
     note: Note,
+    keep: bool = False,
 ) -> Network:
     """A network on the CPU, with its `Setup` for these devices. Only a trained model can do without data."""
-    preset, settings, base = _starting_point(model, registry)
-    given, typed = overrides.over(settings, preset), list(overrides.values)
-    if sources is not None:
-        sources = sources.after(base.trained_on, base.held_out, note) if base else sources
-        specs = _specs(Recipe.model_validate(given), sources, registry, note)
-        schema = resolve(specs, sources.train, registry, base.network.schema if base else None)
-        check_data(sources, schema, note)
-        given = with_room(given, sources.train, schema, typed, base is not None, note)
-    elif base is not None and "tasks" not in typed:
-        schema = base.network.schema
-    else:
-        raise UserError("Give `data`: the classes and the fields of a new model or task are read from it.")
-
-    draft = Recipe.model_validate(given)
-    if base is None:
-        network = _new_network(model, draft, schema)
-    else:
-        network = transfer.extend(base.network, schema, draft.model, draft.train.freeze)
-    learns_classes = _learns_classes(network)
-    given |= {"model": network.architecture.model_dump()}
-    if sources is not None and learns_classes and "input.pixel_range" not in typed:
-        given = presets.merge(given, {"input": _pixel_range(sources, note)})
-
-    setup = Setup(preset, Recipe.model_validate(given), given, typed)
-    if base is not None:
-        setup.inherited = transfer.inherited(base.network, network)
-        setup.trained_on, setup.held_out = list(base.trained_on), list(base.held_out)
-        setup.thresholds = {} if learns_classes else dict(base.thresholds)
-    attach(network, setup)
-    if sources is not None:
-        setup.recipe = derive_recipe(network, sources, device, processes)
-        setup.given = given | {"input": setup.recipe.input.model_dump()}  # It belongs to the network now.
-    return network
+    base = _trained_model(model, registry)
+    if sources is None:
+        if base is None or keep or "tasks" in overrides.values:
+            raise UserError(
+                "Give `data`: the classes and the fields of a new model or task are read from it."
+            )
+        return _as_it_is(base, overrides)
+    job = Job(overrides, sources, registry, device, processes, note)
+    return _from_preset(model, job, keep) if base is None else _from_trained(base, job, keep)

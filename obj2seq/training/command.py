@@ -11,17 +11,18 @@ from torch import nn
 from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores
 from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.core.network import Network
-from obj2seq.data.loader import TrainingData
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.processes import Processes, joined
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
-from obj2seq.training.building import build_network, derive_recipe
+from obj2seq.training.building import build_network
 from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.callbacks.display import ProgressDisplay
 from obj2seq.training.callbacks.trackers import Trackers
 from obj2seq.training.callbacks.trial import SymmetryTrial
+from obj2seq.training.drafts import derive_recipe, training_data
 from obj2seq.training.folder import STATE, RunFolder, Start
+from obj2seq.training.frozen_backbone import fuse_frozen_backbone
 from obj2seq.training.identity import run_identity
 from obj2seq.training.library import DEFAULT_PRESET, Data, fit_to_data, listed, refuse_rebuilt
 from obj2seq.training.loop import Loop
@@ -46,7 +47,7 @@ def _launcher_settings(processes: Processes) -> dict[str, Any]:
 def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: Processes) -> Network:
     """A copy of the user's network, set up for this run."""
     for key in overrides.values:
-        if key.partition(".")[0] in ("model", "tasks", "specs") or key == "train.freeze":
+        if key.partition(".")[0] in ("model", "tasks", "specs") or key in ("train.freeze", "train.head"):
             raise UserError(f"{key}: the network is built already. Give this to create_model.")
     refuse_rebuilt(module)
     fit_to_data(module, sources)
@@ -54,19 +55,24 @@ def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: P
     setup = setup_of(network)
     setup.given = overrides.over(setup.given, setup.preset)
     setup.typed += overrides.values
-    sources = sources.after(setup.trained_on, setup.held_out, processes.note)
+    sources = sources.after(setup.trained_on, setup.held_out, processes.note).spelled_as(network.schema.names)
     setup.recipe = derive_recipe(network, sources, processes.device, processes.count)
     return network
 
 
 def _new_start(
-    model: str | Network, overrides: Overrides, sources: Sources, registry: Registry, processes: Processes
+    model: str | Network,
+    overrides: Overrides,
+    sources: Sources,
+    registry: Registry,
+    processes: Processes,
+    keep: bool,
 ) -> Start:
     if isinstance(model, Network):
         network = _adopt(model, overrides, sources, processes)
     else:
         device, count = processes.device, processes.count
-        network = build_network(model, overrides, sources, registry, device, count, processes.note)
+        network = build_network(model, overrides, sources, registry, device, count, processes.note, keep)
     setup_of(network).record(sources)
     weights = {NETWORK + name: tensor for name, tensor in network.state_dict().items()}
     return Start(Plan.of(network), weights, Progress())
@@ -75,11 +81,12 @@ def _new_start(
 def _run(network: Network, start: Start, sources: Sources, seed: int, processes: Processes, out: Path) -> Run:
     recipe, progress = setup_of(network).recipe, start.progress
     trainer = Trainer(network, processes, seed)
+    fuse_frozen_backbone(network, processes.dtype)
     if progress.step:
         restore_state(trainer, start.state, progress.loss_scale)
         processes.note(f"Continuing the run in {out} from step {progress.step:,}.")
     start.state.clear()  # It is as large as four networks.
-    data = TrainingData(sources.train, sources.weights, network.schema, recipe.input, recipe.augment, seed)
+    data = training_data(network, sources, recipe, seed)
     schedule = Schedule(recipe.train, len(data), saved_at=progress.seconds)
     return Run(out, progress, data, processes, trainer, schedule)
 
@@ -108,6 +115,7 @@ def train(
     plugins: Iterable[str | Path | object] = (),
     progress: bool = True,
     callbacks: Callback | Iterable[Callback] = (),
+    keep: bool = False,
 ) -> Scores:
     """Train a model, and return its last checkpoint's scores. The same call again continues its run.
 
@@ -126,12 +134,16 @@ def train(
         device, precision, plugins: As for `load`.
         progress: Whether to show progress on stderr.
         callbacks: Instances of `Callback`, besides those that plugins give.
+        keep: Keep every class and field of a trained `model` exactly as it is, and add the data's. Otherwise
+            data with classes to detect gives a model of that data's classes and fields only.
 
     >>> obj2seq.train(data="my-data", model="small", out="runs/mine")["detection"]["AP"]
     """
     module = None if model is None or isinstance(model, str | Path) else find_network(model)
-    if module and plugins:
-        raise UserError("plugins: the network is built already. Give them to create_model.")
+    if module and (plugins or keep):
+        raise UserError(
+            f"{'keep' if keep else 'plugins'}: the network is built already. Give this to create_model."
+        )
     registry = module.schema.registry if module else Registry(plugins)
     own_callbacks = _users_callbacks(callbacks, registry)
     keep_freed_memory()
@@ -143,13 +155,14 @@ def train(
             processes.note(f"--set {key} takes the place of the launcher's option for it.")
         origin = module or str(model or named or DEFAULT_PRESET)
         sources = processes.main_first(lambda: open_sources(listed(data), val, registry, processes.note))
-        folder = RunFolder(Path(out).expanduser(), run_identity(origin, overrides, sources, seed, registry))
+        identity = run_identity(origin, overrides, sources, seed, keep, registry)
+        folder = RunFolder(Path(out).expanduser(), identity)
 
         def begin() -> Start | Scores:
             if (found := folder.claim()) is not None:
                 return found
             seed_torch(processes.device, seed)
-            start = _new_start(origin, overrides, sources, registry, processes)
+            start = _new_start(origin, overrides, sources, registry, processes, keep)
             folder.begin(start.plan)
             return start
 
@@ -160,10 +173,11 @@ def train(
                 blank = copy.deepcopy(module)  # which keeps the user's hooks
                 network = plan.network(network_weights(start.state), registry, folder.path / STATE, blank)
                 sources = sources.after(plan.checkpoint.trained_on, plan.checkpoint.held_out)
-                run = _run(network, start, sources, seed, processes, folder.path)
+                spelled = sources.spelled_as(network.schema.names)
+                run = _run(network, start, spelled, seed, processes, folder.path)
                 display = [ProgressDisplay()] if progress and processes.is_main else []
                 every_callback = [SymmetryTrial(), Trackers(), *display, *own_callbacks]
-                validator = Validator(sources.val, network.schema, registry, processes)
+                validator = Validator.of(network, spelled, processes)
                 scores = Loop(run, validator, folder, every_callback).to_the_end()
             else:
                 processes.note(

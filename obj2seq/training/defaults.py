@@ -60,7 +60,7 @@ def _round_up(number: float, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
 
 
-def _input(data: DataStatistics, device: torch.device) -> dict[str, int]:
+def input_size(data: DataStatistics, device: torch.device) -> dict[str, int]:
     least, most = _CPU_SIZES if device.type == "cpu" else _GPU_SIZES
     wanted = min(max(_OBJECT_SIDE / data.small_object, least), most)
     size = max(_round_up(min(wanted, data.short_side), 32), data.crowded_size, 64)
@@ -103,10 +103,14 @@ def complete(
     device: torch.device,
     processes: int,
     typed: Collection[str] = (),
+    training_scale: float = 1.0,
 ) -> Recipe:
-    """The `given` settings with all that they leave out filled in. `typed` are the user's own keys."""
+    """The `given` settings with all that they leave out filled in.
+
+    `typed` are the user's own keys, and `training_scale` is the network's.
+    """
     if "size" not in given.get("input", {}):
-        given = merge({"input": _input(data, device)}, given)
+        given = merge({"input": input_size(data, device)}, given)
     draft = Recipe.model_validate(given)
     # The published recipe mirrors. Ours first finds out whether that leaves the classes true.
     derived: dict[str, Any] = {"augment.flip": True if draft.augment.style == "paper" else "auto"}
@@ -117,7 +121,7 @@ def complete(
     if draft.train.epochs is None and draft.train.minutes is None:
         given = merge(given, {"train": {"epochs": _epochs(data, device)}})
     if device.type == "cpu":
-        derived |= _cpu_augmentation(draft.input.size or data.short_side)
+        derived |= _cpu_augmentation((draft.input.size or data.short_side) * training_scale)
     elif draft.augment.style == "paper":
         derived["augment.pad_multiple"] = _GPU_PADDING
     return Recipe.model_validate(merge(nest(derived), given))

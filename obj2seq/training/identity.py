@@ -34,7 +34,7 @@ def _model_identity(model: str | Network) -> str:
 
 
 def run_identity(
-    model: str | Network, overrides: Overrides, sources: Sources, seed: int, registry: Registry
+    model: str | Network, overrides: Overrides, sources: Sources, seed: int, keep: bool, registry: Registry
 ) -> dict[str, Any]:
     """Data and specs count by their content, wherever they lie."""
     settings = {key: value for key, value in overrides.values.items() if key not in ADJUSTABLE}
@@ -53,5 +53,6 @@ def run_identity(
         "weights of the data": sources.weights,
         "validation data": list(map(fingerprint, sources.val)),
         "seed": seed,
+        **({"keep": True} if keep else {}),
         **{key: value for key, value in settings.items() if value is not None or "train." not in key},
     }

@@ -8,16 +8,18 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from obj2seq.checkpoints import format as checkpoints
+from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.checkpoints.locate import RUN
 from obj2seq.core.network import Network
 from obj2seq.data.batches import epoch_loader
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.split_checks import occurring_classes
 from obj2seq.engine.device import choose_device
 from obj2seq.engine.terminal import note, some
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 from obj2seq.training import defaults
-from obj2seq.training.building import build_network, check_data, derive_recipe
+from obj2seq.training.building import build_network, check_data
+from obj2seq.training.drafts import derive_recipe, training_data
 from obj2seq.training.overrides import gather_overrides
 from obj2seq.training.setup import find_network, setup_of
 from obj2seq.training.sources import Sources, open_sources
@@ -38,6 +40,7 @@ def create_model(
     settings: Mapping[str, Any] | Iterable[str] | None = None,
     run_file: str | Path | None = None,
     plugins: Iterable[str | Path | object] = (),
+    keep: bool = False,
 ) -> Network:
     """A plain `nn.Module` on the CPU, in training mode. Called on a batch, it gives its losses.
 
@@ -51,6 +54,8 @@ def create_model(
         settings: Changes to the recipe, as `{"model.width": 256}` or `["model.width=256"]`.
         run_file: A YAML file of settings, which `settings` override.
         plugins: As for `load`.
+        keep: Freeze all that the trained model has, and add the data's classes and fields to it. Otherwise
+            data with classes to detect gives a network of that data's classes and fields only.
 
     >>> network = obj2seq.create_model("small", data="my-data", tasks=["detection", "pose"])
     """
@@ -58,13 +63,14 @@ def create_model(
     registry = Registry(plugins)
     sources = None if data is None else open_sources(listed(data), None, registry, note)
     name = str(model or named or DEFAULT_PRESET)
-    return build_network(name, overrides, sources, registry, choose_device(), 1, note)
+    return build_network(name, overrides, sources, registry, choose_device(), 1, note, keep)
 
 
 def fit_to_data(network: Network, sources: Sources) -> None:
     """Refuse data whose classes a finished network has no place for, or that has faults."""
-    names = (table.categories[at].name for table in sources.train for at in set(table.category.tolist()))
-    known = network.schema.index
+    sources = sources.spelled_as(network.schema.names, note)
+    names = occurring_classes(sources.train)
+    known, familiar = network.schema.index, setup_of(network).familiar
     categories = [category.name for table in sources.train for category in table.categories]
     if not any(name in known for name in categories):
         raise UserError(
@@ -73,6 +79,11 @@ def fit_to_data(network: Network, sources: Sources) -> None:
         )
     if lacking := sorted({name for name in names if name not in known}):
         note(f"The network lacks these classes of the data, and does not learn them: {some(lacking)}.")
+    if at_risk := [name for name in trained_classes(network) if name in familiar and name not in names]:
+        note(
+            f"The data has no example of these classes, so training will make them worse: {some(at_risk)}. "
+            "Give this data to create_model, which drops them or, with keep=True, keeps them exactly."
+        )
     check_data(sources, network.schema, note)
 
 
@@ -97,9 +108,9 @@ def create_loader(
     inner, setup, device = find_network(network), setup_of(network), choose_device()
     sources = open_sources(listed(data), None, inner.schema.registry, lambda remark: None)
     fit_to_data(inner, sources)
-    sources = setup.record(sources)
+    sources = setup.record(sources).spelled_as(inner.schema.names)
     recipe = derive_recipe(inner, sources, device, 1)
-    samples = TrainingData(sources.train, sources.weights, inner.schema, recipe.input, recipe.augment, seed)
+    samples = training_data(inner, sources, recipe, seed)
     if workers is None:
         workers = defaults.workers(device) if recipe.train.workers is None else recipe.train.workers
     return epoch_loader(samples, batch_size or recipe.train.batch_size, workers, pin=device.type == "cuda")

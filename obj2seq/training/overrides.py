@@ -23,8 +23,8 @@ _NO_LENGTH = {"train.epochs": None, "train.minutes": None}
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, bool]]:
     """Every dotted key, and whether it is a section of further keys."""
     for name, field in model.model_fields.items():
-        if model is Architecture and name == "imported":
-            continue  # Only importers set these.
+        if model is Architecture and name in ("imported", "branches"):
+            continue  # Only importers and `--keep` set these.
         choices = (field.annotation, *get_args(field.annotation))
         sections = [one for one in choices if isinstance(one, type) and issubclass(one, BaseModel)]
         yield prefix + name, bool(sections)

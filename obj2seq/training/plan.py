@@ -22,6 +22,8 @@ class Plan(Settings):
     """The parameters that are not trained."""
     inherited: list[str] = []
     """The parameters that come from a trained model."""
+    familiar: list[str] = []
+    """The classes that start from a trained model's."""
 
     @classmethod
     def of(cls, network: Network) -> "Plan":
@@ -31,6 +33,7 @@ class Plan(Settings):
             checkpoint=Config.of(setup.checkpoint(network)),
             frozen=[name for name, parameter in network.named_parameters() if not parameter.requires_grad],
             inherited=setup.inherited,
+            familiar=setup.familiar,
         )
 
     def network(
@@ -48,4 +51,5 @@ class Plan(Settings):
             parameter.requires_grad_(name not in frozen)
         history = config.trained_on, config.held_out, config.thresholds
         setup = Setup(config.preset, self.recipe, self.recipe.model_dump(), [], self.inherited, *history)
+        setup.familiar = self.familiar
         return attach(network, setup)

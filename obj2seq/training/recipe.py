@@ -9,6 +9,7 @@ from obj2seq.checkpoints.freezing import Freeze
 from obj2seq.checkpoints.presets import merge
 from obj2seq.core.config import Architecture
 from obj2seq.data.augment import Augment
+from obj2seq.data.unlabelled import Presence
 from obj2seq.inference.options import split_names
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.settings import Settings
@@ -39,6 +40,11 @@ class Training(Settings):
     """For the weights that come from a trained model."""
     freeze: Freeze = "auto"
     """What of a trained model is not trained further."""
+    head: Literal["auto", "own", "new"] = "auto"
+    """Whether a trained model goes on with its `own` neck and decoder, or gets `new` ones on its backbone."""
+    unlabelled: Presence | dict[str, Presence] = "auto"
+    """Among several data sets, what a class is in those that do not label it: `absent`, `unknown`, or with
+    `auto` absent except in the images where the model sees it. It may also be given by class name."""
     weight_decay: NonNegativeFloat = 1e-4
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     clip: NonNegativeFloat = 0.1

@@ -31,6 +31,8 @@ class Setup:
     held_out: list[str] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
     """Those of a trained model that still hold, since its detector is frozen."""
+    familiar: list[str] = field(default_factory=list)
+    """The classes that start from a trained model's."""
 
     def record(self, sources: Sources) -> Sources:
         """Note that the network learns from this data. It is returned split as its history demands."""

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from obj2seq.data.history import History, fingerprint
 from obj2seq.data.identity import shared_images
 from obj2seq.data.splits import evaluation_split, part, training_splits, without_trained
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.names import describe_matches, respelled
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.table import Table
@@ -63,6 +64,21 @@ class Sources:
             if note and remark not in self.notes:
                 note(remark)
         return sources
+
+    def spelled_as(self, names: Iterable[str], note: Callable[[str], None] | None = None) -> "Sources":
+        """With each class spelled as in `names`, or else as in the first table that has it.
+
+        Call it last: a checkpoint's history goes by the data's own spelling.
+        """
+        known, tables, changes = list(names), [], {}
+        for table in (*self.train, *self.val):
+            table, own = respelled(table, known)
+            known += (category.name for category in table.categories)
+            tables.append(table)
+            changes |= own
+        if changes and note:
+            note(describe_matches(changes))
+        return replace(self, train=tables[: len(self.train)], val=tables[len(self.train) :])
 
 
 def split_weight(typed: str | Path) -> tuple[str | Path, float]:

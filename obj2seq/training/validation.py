@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from obj2seq.checkpoints.format import Checkpoint, Scores
+from obj2seq.checkpoints.freezing import trained_classes
+from obj2seq.core.network import Network
 from obj2seq.data.images import read_image
+from obj2seq.data.unlabelled import partly_labelled
 from obj2seq.engine.outputs import REPORT
 from obj2seq.engine.processes import Processes
 from obj2seq.evaluation.predictions import predict_shared, predict_table
 from obj2seq.evaluation.scores import score
+from obj2seq.evaluation.strays import stray_figures
 from obj2seq.evaluation.thresholds import choose_thresholds
 from obj2seq.inference.model import Model
 from obj2seq.tasks.objects import Record
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
+from obj2seq.training.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,24 @@ class Validator:
     schema: Schema
     registry: Registry
     processes: Processes
+    trained: Sequence[str]  # the classes that get thresholds; the others' outputs are to stay as they are
+    mixed: Sequence[str]  # those of them that only some of the training sets label
+
+    @classmethod
+    def of(cls, network: Network, sources: Sources, processes: Processes) -> "Validator":
+        schema, trained = network.schema, trained_classes(network)
+        mixed = partly_labelled(sources.train, trained)
+        return cls(sources.val, schema, schema.registry, processes, trained, mixed)
+
+    def _spare_unscored(self, model: Model) -> None:
+        """A kept model's own classes can cost ten times as much as those that are added."""
+        labelled = {category.name for table in self.tables for category in table.categories}
+        if labelled.intersection(self.schema.names):
+            model.network.answer_only_for({*labelled, *self.trained})
 
     def run(self, model: Model, stopping: Callable[[], bool]) -> Validation | None:
         """Score a model, and choose its thresholds. None if any process was `stopping` meanwhile."""
+        self._spare_unscored(model)
         all_records = []
         for table in self.tables:
             if (records := predict_shared(model, table, self.processes, stopping=stopping)) is None:
@@ -49,7 +69,12 @@ class Validator:
         def judge() -> tuple[list[Scores], dict[str, float]]:
             pairs = zip(self.tables, all_records, strict=True)
             scores = [score(self.schema, table, records, self.registry) for table, records in pairs]
-            return scores, choose_thresholds(self.schema, self.tables, all_records)
+            chosen = choose_thresholds(self.schema, self.tables, all_records)
+            thresholds = {name: chosen[name] for name in self.trained if name in chosen}
+            for own, table, records in zip(scores, self.tables, all_records, strict=True):
+                for figures in list(own.values())[:1]:
+                    figures |= stray_figures(self.mixed, table, records, thresholds)
+            return scores, thresholds
 
         by_table, thresholds = self.processes.from_main(judge)
         scores: Scores = {}
@@ -61,6 +86,7 @@ class Validator:
         """What `run` will take, from a few images. A fault in scoring also shows now, not at the end."""
         start = time.monotonic()
         model = Model(checkpoint, self.processes.device, self.processes.dtype)
+        self._spare_unscored(model)
         seconds = time.monotonic() - start
         for table in self.tables:
             # The first round pays for imports and for choosing kernels.

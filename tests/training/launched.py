@@ -61,9 +61,9 @@ def measure(model, data, processes, accumulation=1):
             trainer.backward(0, batches, divisors.with_values(processes.sum(divisors.as_tensor())))
         gradients = {name: parameter.grad.clone() for name, parameter in trainer.parameters.items()}
         results[case] = gradients | dict(network.named_buffers())
-    validation = Validator([splits["train"]], network.schema, registry, processes).run(
-        Model(locate.load(model, registry), "cpu", "fp32"), lambda: False
-    )
+    validation = Validator(
+        [splits["train"]], network.schema, registry, processes, network.schema.names, []
+    ).run(Model(locate.load(model, registry), "cpu", "fp32"), lambda: False)
     return results | {"scores": validation.scores, "records": validation.first_records}
 
 

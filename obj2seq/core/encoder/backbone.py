@@ -1,10 +1,12 @@
 """Backbones: from images to a pyramid of feature maps."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PositiveInt
 from torch import Tensor, nn
 
 from obj2seq.core.part import BuildContext, Part
@@ -57,6 +59,35 @@ class Backbone(Part):
     def forward(self, images: Images) -> list[Tensor]:
         """Maps [B, channels, h, w] that each span the whole canvas, finest first."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ImagesWithStages(Images):
+    """Images, and what another network's backbone has made of them."""
+
+    stages: list[Tensor] = field(default_factory=list)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "ImagesWithStages":
+        return ImagesWithStages(function(self.pixels), function(self.sizes), self.padded, self.stages)
+
+
+class SharedBackbone(Backbone):
+    """The frozen backbone of the model that a branch was added to. Only `--keep` chooses it."""
+
+    name = "shared"
+
+    class Options(Backbone.Options):
+        channels: list[PositiveInt]
+        """Those of each of that backbone's stages."""
+
+    def __init__(self, context: BuildContext, options: Any) -> None:
+        super().__init__(context, options)
+        self.channels = tuple(options.channels)
+
+    def forward(self, images: Images) -> list[Tensor]:
+        if not isinstance(images, ImagesWithStages):
+            raise UserError("model.backbone.kind: `shared` is for the branches that --keep adds.")
+        return images.stages
 
 
 class TimmBackbone(Backbone):

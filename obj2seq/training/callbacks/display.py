@@ -7,8 +7,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from obj2seq.checkpoints.format import Scores
+from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.engine.terminal import note, some
+from obj2seq.evaluation.strays import STRAY_LABELS, STRAY_OBJECTS
 from obj2seq.training.callbacks.base import Callback
+from obj2seq.training.drafts import scaled_input
 from obj2seq.training.folder import REPORT
 from obj2seq.training.run import Run
 from obj2seq.training.setup import setup_of
@@ -24,10 +27,12 @@ def _headlines(scores: Scores) -> str:
 def _describe(run: Run) -> str:
     recipe, schema, processes = run.recipe, run.network.schema, run.processes
     length = f"{recipe.train.epochs} epochs" if recipe.train.epochs else f"{recipe.train.minutes:g} minutes"
+    size = scaled_input(recipe.input, run.network.training_scale).size
+    classes = trained_classes(run.network) or schema.names
     parts = recipe.train.accumulation or 1
     return (
         f"Training {', '.join(task.name for task in schema.tasks)} on {len(run.data):,} images of "
-        f"{len(schema.names):,} classes for {length}: size {recipe.input.size or 'original'}, "
+        f"{len(classes):,} classes for {length}: size {size or 'original'}, "
         f"batch {recipe.train.batch_size}{f' in {parts} parts' * (parts > 1)}, "
         f"{str(processes.dtype).removeprefix('torch.')} on {processes.device.type}, "
         f"{processes.count} process{'es' * (processes.count > 1)}."
@@ -49,7 +54,7 @@ class ProgressDisplay(Callback):
         trained = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
         frozen = sum(parameter.numel() for parameter in parameters) - trained
         if frozen and setup_of(run.network).inherited:
-            note(f"{trained:,} weights are trained; {frozen:,} stay as they are (see train.freeze).")
+            note(f"{trained:,} weights are trained; {frozen:,} stay as they are.")
 
     def on_losses(self, run: Run, losses: dict[str, float]) -> None:
         epochs, progress = run.recipe.train.epochs, run.progress
@@ -67,7 +72,15 @@ class ProgressDisplay(Callback):
         note(f"Epoch {run.epoch:.1f}: {_headlines(scores)}")
 
     def on_end(self, run: Run, scores: Scores) -> None:
-        if thresholds := setup_of(run.network).thresholds:
+        for task, figures in scores.items():
+            if figures.get(STRAY_OBJECTS) or figures.get(STRAY_LABELS):
+                note(
+                    f"{task}: classes that these images do not label give {figures[STRAY_OBJECTS]:.1f} "
+                    f"objects and {figures[STRAY_LABELS]:.1f} labels in 100 of them. If those classes are "
+                    "never there, train with --set train.unlabelled=absent."
+                )
+        trained, stored = set(trained_classes(run.network)), setup_of(run.network).thresholds
+        if thresholds := {name: value for name, value in stored.items() if name in trained}:
             listed = some((f"{name} {value:.2f}" for name, value in thresholds.items()), 20)
             note(f"Thresholds chosen on the validation images, which `predict` will use: {listed}.")
         note(f"Finished after {run.progress.step:,} steps. See {run.folder / REPORT}.")
