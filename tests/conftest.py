@@ -1,7 +1,11 @@
+import json
+from functools import cache
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
+from PIL import Image, ImageDraw
 
 from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.format import Checkpoint, save
@@ -73,6 +77,36 @@ def few_scenes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def eight_scenes(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("eight_scenes"), train=8, val=2, panoptic=0)
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    """Makes a COCO folder in which every image has one square of each class, with so many keypoints."""
+
+    @cache
+    def write(names, points, images):
+        root, random = tmp_path_factory.mktemp("squares"), Random(f"{names} {points}")
+        extra = {"keypoints": [f"p{point}" for point in range(points)]} if points else {}
+        categories = [{"id": id_, "name": name, **extra} for id_, name in enumerate(names, 1)]
+        for split, count in (("train", images), ("val", 2)):
+            (root / split).mkdir()
+            content = {"images": [], "annotations": [], "categories": categories}
+            for number in range(1, count + 1):
+                image = Image.new("RGB", (64, 64), (random.randrange(60),) * 3)
+                for id_ in range(1, len(names) + 1):
+                    x, y = random.randrange(44), random.randrange(44)
+                    ImageDraw.Draw(image).rectangle((x, y, x + 19, y + 19), (250, 70 * id_ % 256, 40))
+                    entry = {"id": len(content["annotations"]) + 1, "image_id": number, "category_id": id_}
+                    entry |= {"keypoints": [x + 5, y + 5, 2] * points} if points else {}
+                    content["annotations"].append(entry | {"bbox": [x, y, 20, 20]})
+                image.save(root / split / f"{number}.png")
+                content["images"].append(
+                    {"id": number, "file_name": f"{number}.png", "width": 64, "height": 64}
+                )
+            (root / split / "_annotations.coco.json").write_text(json.dumps(content))
+        return root
+
+    return lambda names, points=0, images=4: write(tuple(names), points, images)
 
 
 @pytest.fixture(scope="session")

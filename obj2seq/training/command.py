@@ -75,7 +75,7 @@ def _new_start(
         network = build_network(model, overrides, sources, registry, device, count, processes.note, keep)
     setup_of(network).record(sources)
     weights = {NETWORK + name: tensor for name, tensor in network.state_dict().items()}
-    return Start(Plan.of(network), weights, Progress())
+    return Start(Plan.of(network), weights, Progress(seconds=setup_of(network).seconds))
 
 
 def _run(network: Network, start: Start, sources: Sources, seed: int, processes: Processes, out: Path) -> Run:

@@ -1,5 +1,6 @@
 """Starting a run that turns a trained model into one of the data's classes and fields only."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,10 +17,14 @@ from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.schema import Schema
 from obj2seq.training.capacity import with_room
 from obj2seq.training.drafts import Draft, Job, own_settings, ready, scaled_input
+from obj2seq.training.race import FEWEST_IMAGES, HEAD_START, Race
 from obj2seq.training.recipe import Recipe
+from obj2seq.training.setup import setup_of
 
 _LIGHT = "small"
 _WHOLE_BACKBONE = 5  # stages, counting the stem
+_GENTLY = {"train.inherited_lr_factor": 0.02}
+_NEW_HEAD = "A new, light head is trained on the model's frozen backbone (see train.head)"
 
 
 def light_settings() -> dict[str, Any]:
@@ -89,6 +94,37 @@ def _head(base: Checkpoint, schema: Schema, job: Job) -> str:
     return "auto" if is_slow and is_left_open and schema.fields and not is_foreign else "own"
 
 
+def _own_head_on_a_cpu(base: Checkpoint, schema: Schema, origins: transfer.Origins, job: Job) -> Network:
+    """A CPU gives a large model few steps, on crops. They can adapt its decoder, but only harm its encoder."""
+    values = _GENTLY | job.overrides.values | {"train.freeze": "encoder"}
+    job = replace(job, overrides=replace(job.overrides, values=values))
+    return ready(own_head(base, schema, origins, job), base, job)
+
+
+def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job: Job) -> Network:
+    if sum(map(len, job.sources.train)) < FEWEST_IMAGES:
+        if len(matches) == len(schema.names):
+            return _own_head_on_a_cpu(base, schema, matches, job)
+        job.note(f"{_NEW_HEAD}, since there are new classes.")
+        return ready(new_head(base, schema, job), base, job)
+
+    race = Race(schema, job, job.overrides.values.get("train.minutes"))
+    own = race.try_own_head(base, matches)
+    said = f"On {len(own.images)} training images the model's own head scores {own.precision:.0f} AP"
+    network = ready(new_head(base, schema, job), base, job)
+    if own.is_hopeless:
+        job.note(f"{said}. {_NEW_HEAD}.")
+        return network
+    precision = race.try_new_head(network, own.images)
+    said += f", and a new one {precision:.0f} after its first steps"
+    if HEAD_START * precision > own.precision:
+        job.note(f"{said}. {_NEW_HEAD}.")
+        return network
+    found = [f"'{name}' starts as its '{old}'" for name, old in own.origins.items() if name not in matches]
+    job.note(f"{said}. It goes on with its own{': ' * bool(found)}{some(found, 20) if found else ''}.")
+    return _own_head_on_a_cpu(base, schema, own.origins, job)
+
+
 def _say_what_goes(old: Schema, new: Schema, matches: transfer.Origins, job: Job) -> None:
     if respelled := {name: other for name, other in matches.items() if name != other}:
         job.note(describe_matches(respelled))
@@ -107,6 +143,9 @@ def retrained(base: Checkpoint, schema: Schema, job: Job) -> Network:
     matches = match_names(schema.names, base.network.schema.names)
     head = _head(base, schema, job)
     if head == "auto":
-        head = "own" if len(matches) == len(schema.names) else "new"
+        started = time.monotonic()
+        network = _better_head(base, schema, matches, job)
+        setup_of(network).seconds = time.monotonic() - started
+        return network
     draft = own_head(base, schema, matches, job) if head == "own" else new_head(base, schema, job)
     return ready(draft, base, job)

@@ -33,6 +33,8 @@ class Setup:
     """Those of a trained model that still hold, since its detector is frozen."""
     familiar: list[str] = field(default_factory=list)
     """The classes that start from a trained model's."""
+    seconds: float = 0.0
+    """What choosing between two heads took. It counts as part of the run."""
 
     def record(self, sources: Sources) -> Sources:
         """Note that the network learns from this data. It is returned split as its history demands."""

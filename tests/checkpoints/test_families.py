@@ -12,7 +12,7 @@ from PIL import Image
 
 import obj2seq
 from obj2seq.checkpoints import format as our_format
-from obj2seq.checkpoints import locate, transfer
+from obj2seq.checkpoints import keeping, locate, transfer
 from obj2seq.core.foreign import FAMILIES, family_config
 from obj2seq.inference.model import Model
 from obj2seq.tasks.errors import UserError
@@ -72,7 +72,7 @@ def test_pose_is_added_saved_and_loaded_alone(
 ):
     _, _, checkpoint = imported
     base = checkpoint.network
-    network = transfer.extend(base, schema_of(["detection", "multilabel", "pose"], base))
+    network = keeping.extend(base, schema_of(["detection", "multilabel", "pose"], base))
     batch = scene_batch(network.schema)
     assert {name.split(".")[0] for name in take_step(network, batch)} == {"predictor"}
 
@@ -97,9 +97,8 @@ def test_new_classes_leave_the_scores_and_are_trained(imported, schema_of, scene
 
     base = imported[2].network
     tasks = [task.model_copy(update={"classes": [*task.classes, "kite"]}) for task in base.schema.tasks]
-    network = transfer.extend(
-        base, Schema([*base.schema.classes, ModelClass(name="kite", id=9)], tasks, registry)
-    ).eval()
+    schema = Schema([*base.schema.classes, ModelClass(name="kite", id=9)], tasks, registry)
+    network = transfer.adapt(base, schema, {name: name for name in base.schema.names})[0].eval()
     batch = scene_batch(network.schema)
     with torch.no_grad():
         torch.testing.assert_close(
@@ -111,6 +110,23 @@ def test_new_classes_leave_the_scores_and_are_trained(imported, schema_of, scene
     roles = network.parameter_roles()
     assert {roles[name].speed for name in changed & roles.keys()} >= {"backbone", "normal"}
     assert {name for name in roles if name.endswith(".classes.bias")} <= changed
+
+
+def test_a_branch_learns_a_class_beside_the_untouched_detector(imported, squares, take_step, tmp_path):
+    network = obj2seq.create_model(imported[1], squares(["kite"]), keep=True)
+    batch = next(iter(obj2seq.create_loader(network, squares(["kite"]), batch_size=2, workers=0)))
+    assert {name.split(".")[0] for name in take_step(network, batch)} == {"branches"}
+    obj2seq.save(network, tmp_path)
+    old, new = (
+        model.predict(photo(), threshold=0).objects
+        for model in (Model(copy.deepcopy(imported[2]), "cpu", "fp32"), obj2seq.load(tmp_path, "cpu", "fp32"))
+    )
+    is_old = new.classes < len(NAMES) - 1
+    assert (
+        not is_old.all()
+        and torch.equal(new.score[is_old], old.score)
+        and torch.equal(new.box[is_old], old.box)
+    )
 
 
 def test_a_left_over_tensor_is_named(imported, tmp_path):

@@ -5,9 +5,9 @@ import torch
 
 import obj2seq
 from obj2seq.checkpoints import format as our_format
-from obj2seq.checkpoints import locate, prompts, transfer
+from obj2seq.checkpoints import keeping, locate, prompts, transfer
+from obj2seq.checkpoints.freezing import freeze_parts
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Request
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resize import Resize
 
@@ -27,7 +27,7 @@ def trained(tiny_network, schema_of, registry, roughen):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_new_field_costs_the_detector_nothing(trained, schema_of, scene_batch, take_step, preset):
     base = trained(preset)
-    network = transfer.extend(base, schema_of(ALL, base)).eval()
+    network = keeping.extend(base, schema_of(ALL, base)).eval()
     batch = scene_batch(network.schema)
     with torch.no_grad():
         before = base.predict(batch.images)
@@ -41,23 +41,29 @@ def test_a_new_field_costs_the_detector_nothing(trained, schema_of, scene_batch,
             torch.testing.assert_close((new.score, new.box, new.classes), (old.score, old.box, old.classes))
 
 
+def same_names(base):
+    return {name: name for name in base.schema.names}
+
+
 @pytest.mark.parametrize("preset", PRESETS)
-def test_new_classes_leave_the_old_scores_and_train_the_detector(
+def test_classes_start_with_their_origins_scores_wherever_they_stand(
     trained, schema_of, scene_batch, take_step, preset
 ):
-    base = trained(preset, ["star", "bar"])
-    network = transfer.extend(base, schema_of(ALL[:2], base)).eval()
-    batch = scene_batch(network.schema)
-    assert network.schema.names[:2] == base.schema.names and len(network.schema.names) == 7
-    with torch.no_grad():
-        old, new = (
-            one.detect(batch.images, Search(classes=torch.tensor([0, 1]))).layers[-1]
-            for one in (base, network)
-        )
-        labels = [one.predict(batch.images, Request(classes=[0, 1])).labels[:, :2] for one in (base, network)]
-    scores = [network.scoring.probabilities(answer.logits)[..., :2] for answer in (old, new)]
-    torch.testing.assert_close((scores[1], new.box, labels[1]), (scores[0], old.box, labels[0]))
-    inherited = transfer.inherited(base, network)
+    base = trained(preset, ["star", "bar", "circle"])
+    schema = schema_of(ALL[:2]).only(["person", "square", "arrow", "star"])
+    origins = {"star": "star", "square": "bar"}
+    network, inherited = transfer.adapt(base, schema, origins)
+    batch = scene_batch(schema)
+
+    def answer(one, name):
+        position = one.schema.index[name]
+        with torch.no_grad():
+            detections = one.eval().detect(batch.images, Search(classes=torch.tensor([position])))
+        scores = one.scoring.probabilities(detections.layers[-1].logits)
+        return scores[:, position if detections.classes is None else 0], detections.layers[-1].box
+
+    for name, origin in origins.items():
+        torch.testing.assert_close(answer(network, name), answer(base, origin))
     assert "detector.decoder.layers.0.self_norm.weight" in inherited
     assert not any(name.endswith(("prompts", "classes.weight")) for name in inherited)
     assert "detector.decoder.layers.0.self_norm.weight" in take_step(network, batch)
@@ -66,40 +72,44 @@ def test_new_classes_leave_the_old_scores_and_train_the_detector(
 def test_only_new_classes_get_clip_prompts(trained, schema_of, monkeypatch):
     monkeypatch.setattr(prompts, "clip_vectors", lambda names: torch.full((len(names), 512), 7.0))
     base = trained("paper-r50", ["star", "bar"], prompts="clip")
-    own = transfer.extend(base, schema_of(ALL[:1], base)).detector.indicator.prompts
+    own = transfer.adapt(base, schema_of(ALL[:1], base), same_names(base))[0].detector.indicator.prompts
     assert torch.equal(own[:2], base.detector.indicator.prompts) and (own[2:] == 7).all()
 
 
 @pytest.mark.parametrize(
-    ("freeze", "backbone", "decoder"),
-    [("nothing", True, True), ("backbone", False, True), ("detector", False, False), ("old", False, False)],
+    ("freeze", "expected"),
+    [
+        ("nothing", (True, True, True)),
+        ("backbone", (False, True, True)),
+        ("encoder", (False, False, True)),
+        ("detector", (False, False, False)),
+    ],
 )
-def test_what_is_frozen_can_be_chosen(trained, schema_of, freeze, backbone, decoder):
+def test_what_is_frozen_can_be_chosen(trained, schema_of, freeze, expected):
     base = trained("detr-r50")
-    names = " ".join(transfer.extend(base, schema_of(ALL, base), freeze=freeze).parameter_roles())
-    assert (".backbone." in names, ".decoder." in names, "predictor." in names) == (backbone, decoder, True)
+    network, _ = transfer.adapt(base, schema_of(ALL), same_names(base))
+    freeze_parts(network, freeze, [])
+    names = " ".join(network.parameter_roles())
+    assert (".backbone." in names, ".neck." in names, ".decoder." in names) == expected
+    assert "predictor." in names
 
 
-def test_settings_that_lose_weights_or_freeze_everything_are_refused(trained):
+def test_settings_that_lose_weights_or_freeze_too_much_are_refused(trained):
     base = trained("nano")
     for change in ({"feedforward": 64}, {"heads": 4}, {"points": 8}):  # The last two only add rows.
         with pytest.raises(UserError, match=r"tensor 'detector\..*no place"):
-            transfer.extend(base, base.schema, base.architecture.model_copy(update=change))
+            transfer.adapt(base, base.schema, same_names(base), base.architecture.model_copy(update=change))
+    with pytest.raises(UserError, match="could not learn the new class 'kite'"):
+        freeze_parts(base, "detector", ["kite"])
     with pytest.raises(UserError, match="nothing to train"):
-        transfer.extend(base, base.schema, freeze="old")
-
-
-@pytest.mark.parametrize(("preset", "freeze"), [("nano", "detector"), ("detr-r50", "old")])
-def test_a_frozen_detector_is_refused_new_classes(trained, schema_of, preset, freeze):
-    base = trained(preset, ["star", "bar"])
-    with pytest.raises(UserError, match="could not learn the new class 'person'"):
-        transfer.extend(base, schema_of(ALL, base), freeze=freeze)
+        freeze_parts(base, "detector", [])
 
 
 def test_more_learned_queries_keep_the_old_ones(trained):
     base = trained("detr-r50")
     decoder = base.architecture.decoder.model_copy(update={"queries": 9})
-    network = transfer.extend(base, base.schema, base.architecture.model_copy(update={"decoder": decoder}))
+    architecture = base.architecture.model_copy(update={"decoder": decoder})
+    network, _ = transfer.adapt(base, base.schema, same_names(base), architecture)
     assert torch.equal(
         network.detector.decoder.position_embedding[:6], base.detector.decoder.position_embedding
     )

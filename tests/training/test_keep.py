@@ -88,7 +88,7 @@ def test_a_model_with_a_branch_exports(twice_added, tmp_path):
 @pytest.mark.parametrize("preset", ["format 1", "paper-r50"])
 def test_a_clashing_field_gets_another_name(preset, random_checkpoint, squares, tmp_path, capsys):
     base = FORMAT_1 if preset == "format 1" else random_checkpoint(preset)
-    scores = train(squares(["tube"], points=2), tmp_path, base, keep=True)
+    scores = train(squares(["tube"], points=2), tmp_path, base, keep=True, tasks="detection,pose")
     assert_kept(base, tmp_path)
     assert "pose_2" in scores and "pose" not in scores
     assert all(len(entry["keypoints_2"]) == 2 for entry in outputs(tmp_path, ["tube"])[1])

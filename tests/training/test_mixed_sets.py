@@ -70,5 +70,5 @@ def test_validation_counts_the_classes_that_a_set_lacks(runs, two_sets, tmp_path
 
 
 def test_an_unknown_class_in_the_setting_is_named(runs, two_sets):
-    with pytest.raises(UserError, match="train.unlabelled: unknown class 'tub'"):
+    with pytest.raises(UserError, match="unlabelled: unknown class 'tub'"):
         samples(runs, two_sets, {"tub": "absent"})

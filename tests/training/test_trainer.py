@@ -4,7 +4,7 @@ from unittest import mock
 import torch
 from torch import nn
 
-from obj2seq.checkpoints import locate, transfer
+from obj2seq.checkpoints import keeping, locate
 from obj2seq.engine.processes import Processes
 from obj2seq.training.state import training_state
 from tests.training.conftest import trainer_of
@@ -57,7 +57,7 @@ def test_a_batch_with_nothing_for_the_trained_field_is_a_step_of_no_gradient(
     tiny_network, schema_of, scene_batch
 ):
     base = tiny_network("nano", schema_of(["detection"]))
-    network = transfer.extend(base, schema_of(["pose"], base))
+    network = keeping.extend(base, schema_of(["pose"], base))
     batch = scene_batch(network.schema)
     objects = batch.targets.objects
     unknown = objects.known | {"keypoints": torch.zeros(len(objects), dtype=torch.bool)}
