@@ -112,7 +112,7 @@ class BranchedNetwork(Network):
 
     @property
     def members(self) -> list[Network]:
-        return [self.stem, *self.branches]  # type: ignore[list-item]
+        return [self.stem, *self.branches]
 
     @property
     def plugins(self) -> list[str]:

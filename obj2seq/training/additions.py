@@ -63,7 +63,8 @@ def _with_branch(
     stem, own = base.network.members[0], schema.only(classes)
     settings = presets.read(base.preset) if keeping.is_light(stem) else light_settings()
     settings |= {"model": _branch_model(stem, settings), "input": {}}
-    given = job.overrides.over(settings, base.preset) | {"input": {}}
+    given = job.overrides.over(settings, base.preset)
+    given["input"] = {}  # The model's own input must not be raised.
     given = with_room(given, job.sources.train, own, job.typed, False, job.note)
     architecture = Recipe.model_validate(given).model
     if architecture.backbone != Recipe.model_validate(settings).model.backbone:

@@ -95,7 +95,7 @@ def _head(base: Checkpoint, schema: Schema, job: Job) -> str:
 
 
 def _own_head_on_a_cpu(base: Checkpoint, schema: Schema, origins: transfer.Origins, job: Job) -> Network:
-    """A CPU gives a large model few steps, on crops. They can adapt its decoder, but only harm its encoder."""
+    """A CPU gives a large model few steps, on crops. They can adapt its decoder, but harm its encoder."""
     values = _GENTLY | job.overrides.values | {"train.freeze": "encoder"}
     job = replace(job, overrides=replace(job.overrides, values=values))
     return ready(own_head(base, schema, origins, job), base, job)

@@ -70,7 +70,8 @@ class Sources:
 
         Call it last: a checkpoint's history goes by the data's own spelling.
         """
-        known, tables, changes = list(names), [], {}
+        known, tables = list(names), []
+        changes: dict[str, str] = {}
         for table in (*self.train, *self.val):
             table, own = respelled(table, known)
             known += (category.name for category in table.categories)
