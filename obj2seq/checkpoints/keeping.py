@@ -8,7 +8,7 @@ import torch
 
 from obj2seq.checkpoints import prompts, transfer
 from obj2seq.checkpoints.format import blank_network
-from obj2seq.core.branches import member_schemas, network_for
+from obj2seq.core.branches import BranchedNetwork, member_schemas, network_for
 from obj2seq.core.config import Architecture, BranchSettings
 from obj2seq.core.network import Network
 from obj2seq.core.part import part_class
@@ -142,6 +142,9 @@ def extend(
     network = network_for(stem.model_copy(update={"branches": branches}), schema)
     for old, new in zip(base.members, network.members, strict=False):
         _take_over(old, new)
+    if isinstance(base, BranchedNetwork) and isinstance(network, BranchedNetwork):
+        for old_examples, new_examples in zip(base.likenesses, network.likenesses, strict=False):
+            new_examples.load_state_dict(old_examples.state_dict())
     if branch:
         if is_light(base.members[0]):
             transfer.copy_weights(base.members[0], network.members[-1], {}, strict=False)

@@ -16,6 +16,7 @@ from obj2seq.core.detections import Detections, Search
 from obj2seq.core.detector import TransformerDetector
 from obj2seq.core.divisors import Divisors
 from obj2seq.core.encoder.backbone import ImagesWithStages
+from obj2seq.core.likeness import Likeness
 from obj2seq.core.losses.criterion import Losses
 from obj2seq.core.network import Network
 from obj2seq.core.postprocess import Prediction, Request
@@ -57,6 +58,7 @@ class _Member:
     network: Network
     positions: list[int]  # of its classes in the whole schema
     scale: float  # of the input, at which the backbone runs for it
+    likeness: Likeness | None
 
     def own_targets(self, targets: Targets) -> Targets:
         """The labels of its classes and fields. `targets` are on the host."""
@@ -102,10 +104,13 @@ class BranchedNetwork(Network):
         stem_schema, *branch_schemas = member_schemas(architecture, schema)
         self.stem = Network(architecture.model_copy(update={"branches": []}), stem_schema)
         self.branches = nn.ModuleList()
+        self.likenesses = nn.ModuleList()
         checked = []
         for settings, own in zip(architecture.branches, branch_schemas, strict=True):
             branch = Network(settings.architecture, own)
             self.branches.append(branch)
+            channels = branch.detector.context.backbone_channels
+            self.likenesses.append(Likeness(len(own.names), settings.examples, channels))
             checked.append(settings.model_copy(update={"architecture": branch.architecture}))
         self.architecture = self.stem.architecture.model_copy(update={"branches": checked})
         self._silent: set[int] = set()
@@ -121,11 +126,19 @@ class BranchedNetwork(Network):
     def fixed_shape_modules(self) -> list[nn.Module]:
         return [module for member in self.members for module in member.fixed_shape_modules()]
 
+    def likeness_of(self, branch: int) -> Likeness | None:
+        own = self.likenesses[branch]
+        return own if isinstance(own, Likeness) and own.examples.shape[1] else None
+
+    def stages_of_last_branch(self, images: Images) -> list[Tensor]:
+        return self._viewer(images)(self.architecture.branches[-1].scale).stages
+
     def _placed(self) -> list[_Member]:
+        likenesses = [None, *map(self.likeness_of, range(len(self.branches)))]
         scales = [1.0, *(branch.scale for branch in self.architecture.branches)]
         return [
-            _Member(member, [self.schema.index[name] for name in member.schema.names], scale)
-            for member, scale in zip(self.members, scales, strict=True)
+            _Member(member, [self.schema.index[name] for name in member.schema.names], scale, likeness)
+            for member, scale, likeness in zip(self.members, scales, likenesses, strict=True)
         ]
 
     def _trained(self) -> list[_Member]:
@@ -139,11 +152,11 @@ class BranchedNetwork(Network):
         members = enumerate(self.members)
         self._silent = {at for at, member in members if member.schema.index.keys().isdisjoint(names)}
 
-    def _viewer(self, images: Images, stem: Detections | None = None) -> Callable[[float], Images]:
+    def _viewer(self, images: Images, stem: Detections | None = None) -> Callable[[float], ImagesWithStages]:
         """Gives `images` with the backbone's stages at a scale. The backbone runs once for each scale."""
         stages = {} if stem is None else {1.0: stem.features.backbone}
 
-        def at_scale(scale: float) -> Images:
+        def at_scale(scale: float) -> ImagesWithStages:
             if scale not in stages:
                 seen, detector = images if scale == 1 else _shrunk(images, scale), self.stem.detector
                 if isinstance(detector, TransformerDetector):
@@ -182,8 +195,12 @@ class BranchedNetwork(Network):
             if member.network is self.stem:
                 detections = self.stem.detect(images, search)
                 at_scale = self._viewer(images, detections)
-            else:
+            elif member.likeness is None:
                 detections = member.network.detect(at_scale(member.scale), search)
+            else:
+                # Labels depend on the objects here, so no class is skipped for missing the threshold.
+                detections = member.network.detect(at_scale(member.scale), replace(search, floor=0.0))
+                detections = member.likeness(detections, search.classes)
             yield detections
 
     def _labels(self, members: Sequence[_Member], labels: Sequence[Tensor]) -> Tensor:

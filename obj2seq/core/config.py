@@ -164,6 +164,8 @@ class BranchSettings(Settings):
     scale: Annotated[float, Field(ge=0.01, le=8)] = 1.0
     """At 1 it reads the stages that the model computes anyway. Otherwise the backbone runs again, on the
     input at this many times its size."""
+    examples: NonNegativeInt = 0
+    """How many of each class it compares its objects with; see `core.likeness`."""
     architecture: "Architecture"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from obj2seq.checkpoints import keeping, presets
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.keeping import Additions
+from obj2seq.core.branches import BranchedNetwork
 from obj2seq.core.config import BranchSettings
 from obj2seq.core.network import Network
 from obj2seq.engine.terminal import some
@@ -14,6 +15,7 @@ from obj2seq.tasks.schema import Schema
 from obj2seq.training import defaults
 from obj2seq.training.capacity import with_room
 from obj2seq.training.drafts import Draft, Job, data_range, describe_range, own_settings
+from obj2seq.training.examples import examples_per_class, set_examples
 from obj2seq.training.recipe import Recipe
 from obj2seq.training.routes import light_settings
 
@@ -66,7 +68,8 @@ def _with_branch(
     given = job.overrides.over(settings, base.preset)
     given["input"] = {}  # The model's own input must not be raised.
     given = with_room(given, job.sources.train, own, job.typed, False, job.note)
-    architecture = Recipe.model_validate(given).model
+    recipe = Recipe.model_validate(given)
+    architecture = recipe.model
     if architecture.backbone != Recipe.model_validate(settings).model.backbone:
         raise UserError("model.backbone: new classes use the model's own backbone. Leave the setting out.")
 
@@ -75,8 +78,14 @@ def _with_branch(
         known.intersection(keeping.classes_with(schema, name)) for name in schema.fields.keys() - old.fields
     )
     scale = _branch_scale(base, own, job, trains_others)
+    is_checked = recipe.train.likeness and own.fields and architecture.decoder.kind == "proposals"
+    examples = examples_per_class(len(classes)) if is_checked else 0
     branch = BranchSettings(
-        classes=classes, earlier_classes=len(old.names), scale=scale, architecture=architecture
+        classes=classes,
+        earlier_classes=len(old.names),
+        scale=scale,
+        examples=examples,
+        architecture=architecture,
     )
     return given | {"input": base.resize.model_dump()}, branch
 
@@ -107,6 +116,8 @@ def with_additions(base: Checkpoint, data: Schema, job: Job, is_asked_for: bool)
     if classes:
         given, branch = _with_branch(base, schema, classes, job)
         network = keeping.extend(base.network, schema, branch)
+        assert isinstance(network, BranchedNetwork)
+        set_examples(network, base.resize, job)
     else:
         given = job.overrides.over(own_settings(base), base.preset)
         settings = [

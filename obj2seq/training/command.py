@@ -47,7 +47,11 @@ def _launcher_settings(processes: Processes) -> dict[str, Any]:
 def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: Processes) -> Network:
     """A copy of the user's network, set up for this run."""
     for key in overrides.values:
-        if key.partition(".")[0] in ("model", "tasks", "specs") or key in ("train.freeze", "train.head"):
+        if key.partition(".")[0] in ("model", "tasks", "specs") or key in (
+            "train.freeze",
+            "train.head",
+            "train.likeness",
+        ):
             raise UserError(f"{key}: the network is built already. Give this to create_model.")
     refuse_rebuilt(module)
     fit_to_data(module, sources)

@@ -42,6 +42,8 @@ class Training(Settings):
     """What of a trained model is not trained further."""
     head: Literal["auto", "own", "new"] = "auto"
     """Whether a trained model goes on with its `own` neck and decoder, or gets `new` ones on its backbone."""
+    likeness: bool = True
+    """Lower the score of an added class's object if it looks like none of the class's training examples."""
     unlabelled: Presence | dict[str, Presence] = "auto"
     """Among several data sets, what a class is in those that do not label it: `absent`, `unknown`, or with
     `auto` absent except in the images where the model sees it. It may also be given by class name."""

@@ -96,7 +96,7 @@ class MirrorVerdict:
     spoiled: list[str]
 
 
-def _images_by_class(tables: Sequence[Table], schema: Schema) -> dict[int, list[ImageKey]]:
+def images_by_class(tables: Sequence[Table], schema: Schema) -> dict[int, list[ImageKey]]:
     """The images of each class that the data has, which a pretrained model's other classes are not."""
     images = defaultdict(list)
     for number, table in enumerate(tables):
@@ -139,7 +139,7 @@ class Trial:
         self, model: Model, tables: Sequence[Table], processes: Processes, stopping: Callable[[], bool]
     ) -> None:
         self._model, self._tables, self._processes, self._stopping = model, tables, processes, stopping
-        by_class = _images_by_class(tables, model.schema)
+        by_class = images_by_class(tables, model.schema)
         self._classes = set(by_class)
         self._frequent = {own for own, images in by_class.items() if len(images) >= _FEWEST_OF_A_CLASS}
         self._tags = {own for own in by_class if not model.schema.has_boxes[own]}

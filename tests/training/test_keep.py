@@ -15,8 +15,12 @@ from safetensors.torch import load_file
 import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import save
+from obj2seq.core.network import Request
+from obj2seq.inference.batches import as_images
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.resize import Resize
+from obj2seq.training.examples import choose_examples
 
 FORMAT_1 = Path(__file__).parents[1] / "checkpoints/format1"
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8))
@@ -79,10 +83,41 @@ def test_a_model_with_branches_takes_classes_and_top(twice_added):
     assert result.record()["objects"] == [entry for entry in everything if entry["class"] == "tube"]
 
 
-def test_a_model_with_a_branch_exports(twice_added, tmp_path):
-    pytest.importorskip("onnxruntime")
-    exported = obj2seq.export(twice_added[0], tmp_path / "model.onnx")
-    assert "objects.keypoints" in exported.outputs and exported.agreeing > 0.9 * exported.objects
+def test_the_graph_for_export_has_the_best_objects_of_all_members(twice_added):
+    network = obj2seq.load(twice_added[1], "cpu", "fp32").network
+    images = as_images(
+        [torch.from_numpy(np.array(PHOTO)), torch.from_numpy(255 - np.array(PHOTO))], network.device
+    )
+    with torch.no_grad():
+        expected = network.predict(images, Request(top=40))
+        labels, objects = network.predict_dense(images, 40)
+    joined = Objects.join(expected.objects)
+    torch.testing.assert_close((labels, objects.score), (expected.labels, joined.score))
+    torch.testing.assert_close(objects.box.sort(0).values, joined.box.sort(0).values)
+
+
+def test_what_looks_like_no_example_scores_less(detr, squares, tmp_path):
+    data = squares(["kite"], images=12)
+    scores = {}
+    for likeness in (True, False):
+        torch.manual_seed(0)
+        network = obj2seq.create_model(detr, data, settings={"train.likeness": likeness}, keep=True)
+        if likeness:
+            check = network.likeness_of(0)
+            assert check.strictness.item() > 0 and check.examples[0, :12].norm(dim=1).min() > 0.99
+            check.examples.neg_()  # Now nothing looks like them.
+        obj2seq.save(network, tmp_path)
+        labels, objects = outputs(tmp_path, ["kite"])
+        scores[likeness] = torch.tensor([labels["kite"], *(entry["score"] for entry in objects)])
+    torch.testing.assert_close(
+        scores[True], scores[False] * torch.tensor(-3.0).sigmoid(), rtol=1e-3, atol=1e-5
+    )
+
+
+def test_frames_of_one_video_do_not_make_a_class_look_narrow():
+    clips = torch.eye(5)
+    _, radius = choose_examples([clip[None] for clip in clips for _ in range(4)], 64)
+    assert radius == 1
 
 
 @pytest.mark.parametrize("preset", ["format 1", "paper-r50"])
