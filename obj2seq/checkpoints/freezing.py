@@ -3,13 +3,27 @@
 from collections.abc import Collection
 from typing import Literal
 
+from obj2seq.checkpoints.transfer import class_tensors
 from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 
-Freeze = Literal["auto", "nothing", "backbone", "encoder", "detector", "old"]
-"""What is not trained. `old` is all that the model had. With `auto`, the run chooses."""
+Freeze = Literal["auto", "nothing", "backbone", "queries", "detector", "old"]
+"""What is not trained. `queries` is the detector but for the weights of its classes, and `old` is all that
+the model had. With `auto`, the run chooses."""
 
-_PREFIXES = {"encoder": ("detector.encoder.", "detector.model.encoder."), "detector": ("detector.",)}
+
+def _frozen(network: Network, freeze: Freeze, old: Collection[str]) -> set[str]:
+    roles = network.parameter_roles()
+    if freeze == "backbone":
+        return {name for name, role in roles.items() if role.speed == "backbone"}
+    if freeze == "old":
+        return roles.keys() & set(old)
+    # The paper's models read their boxes from the serial predictor.
+    parts = ("detector.", "predictor.serial.") if network.architecture.box_in_sequence else "detector."
+    detector = {name for name in roles if name.startswith(parts)}
+    if freeze == "queries":
+        return detector - class_tensors(network)
+    return detector if freeze == "detector" else set()
 
 
 def freeze_parts(
@@ -21,10 +35,8 @@ def freeze_parts(
             "train.freeze: 'detector' keeps the detector as it is, so it could not learn the new class "
             f"'{next(iter(new_classes))}'. Choose 'backbone' or 'nothing', or give --keep."
         )
-    for name, role in network.parameter_roles().items():
-        is_backbone = role.speed == "backbone" and freeze in ("backbone", "encoder")
-        if is_backbone or (freeze == "old" and name in old) or name.startswith(_PREFIXES.get(freeze, ())):
-            network.get_parameter(name).requires_grad_(False)
+    for name in _frozen(network, freeze, old):
+        network.get_parameter(name).requires_grad_(False)
     if not network.parameter_roles():
         raise UserError(f"train.freeze: '{freeze}' leaves nothing to train. Add a task, or freeze less.")
 

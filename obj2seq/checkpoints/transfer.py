@@ -71,7 +71,7 @@ def _adapted(architecture: Architecture, base: Network, schema: Schema, origins:
     return architecture.model_copy(update=changes)
 
 
-def _class_tensors(base: Network) -> set[str]:
+def class_tensors(base: Network) -> set[str]:
     """The tensors that have a row for each class. They are looked for, since a plugin may have some."""
     schema = base.schema
     extra = ModelClass(name="".join(schema.names) + "+", id=0)
@@ -97,7 +97,7 @@ def copy_weights(base: Network, network: Network, origins: Origins, strict: bool
     lost_fields = base.schema.fields.keys() - fitting_fields(base.schema, schema)
     new_rows = [schema.index[name] for name in origins]
     old_rows = [base.schema.index[name] for name in origins.values()]
-    by_class = _class_tensors(base)
+    by_class = class_tensors(base)
     queries = tuple(each.architecture.decoder.most_queries for each in (base, network))
     whole = []
     for name, tensor in base.state_dict().items():

@@ -23,7 +23,6 @@ from obj2seq.training.setup import setup_of
 
 _LIGHT = "small"
 _WHOLE_BACKBONE = 5  # stages, counting the stem
-_GENTLY = {"train.inherited_lr_factor": 0.02}
 _NEW_HEAD = "A new, light head is trained on the model's frozen backbone (see train.head)"
 
 
@@ -95,8 +94,8 @@ def _head(base: Checkpoint, schema: Schema, job: Job) -> str:
 
 
 def _own_head_on_a_cpu(base: Checkpoint, schema: Schema, origins: transfer.Origins, job: Job) -> Network:
-    """A CPU gives a large model few steps, on crops. They can adapt its decoder, but harm its encoder."""
-    values = _GENTLY | job.overrides.values | {"train.freeze": "encoder"}
+    """A CPU gives a large model few steps, on crops. They would harm all but its classifier."""
+    values = job.overrides.values | {"train.freeze": "queries"}
     job = replace(job, overrides=replace(job.overrides, values=values))
     return ready(own_head(base, schema, origins, job), base, job)
 

@@ -81,7 +81,7 @@ def test_only_new_classes_get_clip_prompts(trained, schema_of, monkeypatch):
     [
         ("nothing", (True, True, True)),
         ("backbone", (False, True, True)),
-        ("encoder", (False, False, True)),
+        ("queries", (False, False, True)),
         ("detector", (False, False, False)),
     ],
 )
