@@ -24,6 +24,7 @@ result = model.predict("photo.jpg")
 - Backbone: {backbone}
 - Parameters: {millions:.1f} million
 - Input: {size}, long side at most {max_size} pixels
+- Classes in added branches: {added}
 - Plugins: {plugins}
 
 ## Tasks
@@ -57,6 +58,7 @@ def model_card(network: Network, resize: Resize, scores: Mapping[str, Mapping[st
         millions=sum(parameter.numel() for parameter in network.parameters()) / 1e6,
         size=f"short side {resize.size} pixels" if resize.size else "the original size",
         max_size=resize.max_size,
+        added=_listed(name for branch in network.architecture.branches for name in branch.classes),
         plugins=_listed(network.plugins),
         tasks="\n".join(rows),
         classes=_listed(schema.names),

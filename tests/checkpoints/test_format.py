@@ -68,7 +68,7 @@ def test_a_module_that_draws_until_its_weights_are_in_range_can_be_built_blank(m
         weight = torch.nn.Parameter(torch.full((1000,), 9.0))
         return torch.nn.init.trunc_normal_(weight, 1.5, 1, *bounds)
 
-    monkeypatch.setattr("obj2seq.checkpoints.format.Network", build)
+    monkeypatch.setattr("obj2seq.checkpoints.format.network_for", build)
     assert blank_network(None, None).max() <= bounds[1]
 
 
