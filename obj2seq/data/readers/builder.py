@@ -68,6 +68,8 @@ class TableBuilder:
         self.images: dict[str, Entry] = {}
         self.boxes_written_as_sizes = False
         """Whether the format writes a box as x, y, width and height, where users often put two corners."""
+        self.boxes_written_from_centre = False
+        """Whether it writes the centre, width and height, where users often put a corner."""
         self._files = files
         self._positions: dict[str, int] = {}
         self._origins: list[Origin] = []
@@ -235,6 +237,12 @@ class TableBuilder:
 
         for kind, message in units.wrong_units(boxes, areas, sizes, value, self.boxes_written_as_sizes):
             self.report.add(kind, self._origins[0].file, "", message, fatal=True)
+        if self.boxes_written_from_centre and (convention := units.not_centred(boxes, sizes)):
+            message = (
+                f"many boxes reach out of their images, and none would if the numbers were {convention}. "
+                "Write each box as its centre's x and y, its width and its height."
+            )
+            self.report.add("boxes in another convention", self._origins[0].file, "", message, fatal=True)
         cleaned = cleaning.clean(boxes, areas, sizes, cleaning.find_repeats(owners, boxes, content))
         for kind, changed, message in cleaned.changes:
             for row in rows[changed].tolist():

@@ -11,7 +11,7 @@ import msgspec
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.files import GLANCE_BYTES, Files
 from obj2seq.data.readers.report import Fault
-from obj2seq.data.readers.unread_formats import unread_format
+from obj2seq.data.readers.signatures import known_format
 
 _WITHOUT_OBJECTS = ("captions_", "image_info", "stuff_")
 _LIST = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
@@ -56,7 +56,7 @@ def adds_keypoints(file: str | Path) -> bool:
 def _is_coco(file: Path, files: Files, is_chosen: bool = False) -> bool:
     """Whether a file has COCO's lists or, though damaged, is named as COCO's files are."""
     start = files.glance(file)
-    if start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[") or unread_format(file, files):
+    if start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[") or known_format(file, files):
         return False
     lists = set(_LIST.findall(start))
     is_named = bool(layout.ROLE.search(file.stem) or layout.split_folder(file.stem))

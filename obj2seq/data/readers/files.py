@@ -195,12 +195,12 @@ class Files:
         self.seen[str(path)] = None
         try:
             with path.open("rb") as file:
-                return file.read(GLANCE_BYTES).replace(b"\0", b"")
+                return file.read(GLANCE_BYTES).replace(b"\0", b"").replace(b"\r", b"\n")
         except OSError:
             return b""
 
-    def text(self, path: str | Path) -> str:
-        content = self.read(path)
+    def text(self, path: str | Path, limit: int | None = None) -> str:
+        content = self.read(path, limit)
         try:
             return content.decode(json.detect_encoding(content))
         except UnicodeDecodeError as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, class_name
 from obj2seq.data.readers.files import Files, natural
+from obj2seq.data.readers.mask_folders import MaskFoldersReader
 from obj2seq.tasks.reader import Dataset
 
 _NO_CLASSES = (*layout.IMAGE_FOLDERS, "masks")
@@ -46,10 +47,10 @@ class FoldersReader:
     """CLASS/IMAGE or SPLIT/CLASS/IMAGE: each image has its folder's name as its one tag."""
 
     name = "folders"
-    fallback = True
+    fallback = 2
 
     def recognises(self, path: Path) -> bool:
-        return bool(_class_folders(path, Files()))
+        return bool(_class_folders(path, Files())) and not MaskFoldersReader().recognises(path)
 
     def read(self, path: Path) -> Dataset:
         dataset = DatasetBuilder()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from obj2seq.data.readers.files import Files
@@ -36,15 +36,22 @@ def split_folder(name: str) -> str | None:
 
 def holds_annotations(folder: Path) -> bool:
     name = folder.name.lower()
-    return name.startswith("annotation") or name in _ANNOTATION_FOLDERS
+    return name.startswith(("annotation", "labeltxt")) or name in _ANNOTATION_FOLDERS
 
 
-def annotation_folders(root: Path, files: Files) -> list[Path]:
+def holds_label_files(folder: Path) -> bool:
+    """`holds_annotations`, and the names that mean so only in a format with a file for each image."""
+    return holds_annotations(folder) or folder.name.lower() in ("label_2", "json", "jsons")
+
+
+def annotation_folders(
+    root: Path, files: Files, is_named: Callable[[Path], bool] = holds_annotations
+) -> list[Path]:
     """`root`, and the folders up to two below it that are named for annotations or for a split."""
     level, found = [root], [root]
     for _ in range(2):
         below = (inner for folder in level for inner in files.folders(folder))
-        level = [folder for folder in below if holds_annotations(folder) or split_folder(folder.name)]
+        level = [folder for folder in below if is_named(folder) or split_folder(folder.name)]
         found += level
     return found
 
@@ -52,7 +59,7 @@ def annotation_folders(root: Path, files: Files) -> list[Path]:
 def root_of(folder: Path) -> Path:
     """The top of the data set to which a folder of annotations or of one split belongs."""
     for _ in range(2):
-        if holds_annotations(folder) or split_folder(folder.name):
+        if holds_label_files(folder) or split_folder(folder.name):
             folder = folder.parent
     return folder
 

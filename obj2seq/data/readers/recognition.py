@@ -5,8 +5,9 @@ from pathlib import Path
 
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.folders import FoldersReader
+from obj2seq.data.readers.mask_folders import MaskFoldersReader
 from obj2seq.data.readers.own_outputs import is_own_file, is_own_folder
-from obj2seq.data.readers.unread_formats import refuse_unread
+from obj2seq.data.readers.signatures import refuse_stray_masks, refuse_unread
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Reader
 
@@ -14,9 +15,13 @@ _WRAPPING = 2
 """How many folders deep a data set is looked for, as unzipping wraps it."""
 
 
+class NoAnnotations(UserError):
+    """There are no labels at a path, in any format that we know."""
+
+
 def _readers_of(path: Path, readers: Sequence[Reader]) -> list[Reader]:
-    """Those that recognise a path. One with a true `fallback` counts only where no other does."""
-    for fallback in (False, True):
+    """Those that recognise a path. One counts only where none with a lower `fallback` does."""
+    for fallback in sorted({getattr(reader, "fallback", False) for reader in readers}):
         candidates = (reader for reader in readers if getattr(reader, "fallback", False) == fallback)
         if found := [reader for reader in candidates if reader.recognises(path)]:
             return found
@@ -33,11 +38,11 @@ def _nearest(path: Path, readers: Sequence[Reader], files: Files) -> dict[Path, 
     return {}
 
 
-def _nothing_found(path: Path, readers: Sequence[Reader], files: Files) -> UserError:
+def _nothing_found(path: Path, readers: Sequence[Reader], files: Files) -> NoAnnotations:
     formats = ", ".join(sorted(reader.name for reader in readers))
     tried = [path] if path.is_file() else files.documents(path, ".json", ".xml", ".csv", ".yaml")
     states = [f" {f.name} is {'in none of them' if files.glance(f).strip() else 'empty'}." for f in tried[:3]]
-    return UserError(
+    return NoAnnotations(
         f"{path}: found no annotations in a known format ({formats}).{''.join(states)} "
         "Name the folder that holds both images and annotations, or an annotation file."
     )
@@ -49,8 +54,11 @@ def recognise(path: Path, readers: Sequence[Reader], files: Files) -> tuple[Path
         raise UserError(f"{path}: is an output of Obj2Seq, not data. Name a data set or an annotation file.")
     found = _nearest(path, readers, files)
     # Any folders of images look like classes, also those that labels in another format are about.
-    if all(any(isinstance(reader, FoldersReader) for reader in able) for able in found.values()):
+    chosen = [{type(reader) for reader in able} for able in found.values()]
+    if all(kinds & {FoldersReader, MaskFoldersReader} for kinds in chosen):
         refuse_unread(path, files)
+    if all(FoldersReader in kinds for kinds in chosen):
+        refuse_stray_masks(path, files)
     if not found:
         raise _nothing_found(path, readers, files)
     if len(found) > 1:

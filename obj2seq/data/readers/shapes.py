@@ -5,7 +5,8 @@ Every function raises ValueError, worded for the user, where a value is malforme
 
 import cmath
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pycocotools import mask as masks
@@ -15,6 +16,8 @@ from obj2seq.tasks.run_lengths import checked_counts
 
 Box = Sequence[float]  # x0, y0, x1, y1
 
+_ELLIPSE_CORNERS = 64
+"""Such a polygon lacks 0.2% of the ellipse's area."""
 _FLAGS = {None: False, "": False, 0: False, "0": False, "false": False, 1: True, "1": True, "true": True}
 
 
@@ -38,6 +41,13 @@ def parse(words: Sequence[str], what: str) -> list[float]:
     except ValueError:
         pass
     raise ValueError(f"{what} should hold numbers, but holds {' '.join(words)[:80]!r}")
+
+
+def typed(text: str) -> Any:
+    """The number or truth value that text in XML or CSV stands for, if any; None if it is empty."""
+    if re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.\d+)?", text):
+        return float(text) if "." in text else int(text)
+    return {"true": True, "false": False, "": None}.get(text.lower(), text)
 
 
 def flag(value: Any, what: str) -> bool:
@@ -114,9 +124,12 @@ def bounds(fields: dict[str, Any]) -> Box | None:
     points = (
         [flat[start : start + 2] for start in range(0, len(flat), 3) if flat[start + 2] > 0] if flat else []
     )
-    if not points:
-        return None
-    xs, ys = zip(*points, strict=True)
+    return around(points) if points else None
+
+
+def around(points: Sequence[Sequence[float]]) -> Box:
+    """The box around points, each of which starts with x and y."""
+    xs, ys = [point[0] for point in points], [point[1] for point in points]
     margin = 0.5 if min(xs) == max(xs) or min(ys) == max(ys) else 0  # One point, too, needs an area.
     return min(xs) - margin, min(ys) - margin, max(xs) + margin, max(ys) + margin
 
@@ -130,12 +143,31 @@ def cvat_rotation(attributes: dict[str, Any]) -> float:
     return degrees % 360 if math.isfinite(degrees) else 0
 
 
+def _placed(offsets: Iterable[complex], centre: complex, degrees: float) -> list[float]:
+    turn = cmath.rect(1, math.radians(degrees))
+    points = (centre + offset * turn for offset in offsets)
+    return [number for point in points for number in (point.real, point.imag)]
+
+
 def turned(box: Box, degrees: float) -> list[float]:
     """The corners of a box that is turned clockwise about its centre, as a polygon."""
     x0, y0, x1, y1 = box
-    centre, turn = complex(x0 + x1, y0 + y1) / 2, cmath.rect(1, math.radians(degrees))
-    corners = (centre + (complex(x, y) - centre) * turn for x, y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1)))
-    return [number for corner in corners for number in (corner.real, corner.imag)]
+    centre = complex(x0 + x1, y0 + y1) / 2
+    corners = (complex(x, y) - centre for x, y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1)))
+    return _placed(corners, centre, degrees)
+
+
+def ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[float]:
+    """An ellipse about x and y, turned clockwise, as a polygon."""
+    angles = (2 * math.pi * corner / _ELLIPSE_CORNERS for corner in range(_ELLIPSE_CORNERS))
+    offsets = (complex(radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles)
+    return [round(number, 4) for number in _placed(offsets, complex(x, y), degrees)]
+
+
+def ordered(box: Box) -> Box:
+    """A box that may have been dragged from any of its corners."""
+    x0, y0, x1, y1 = box
+    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
 
 
 def overlap(a: Box, b: Box) -> float:

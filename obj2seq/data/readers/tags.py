@@ -3,23 +3,19 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from obj2seq.data.images import IMAGE_SUFFIXES
-from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, class_name
-from obj2seq.data.readers.files import Files, natural
+from obj2seq.data.readers.files import natural
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault, Report
-from obj2seq.data.readers.sheets import Row, Sheet, parse_sheet
-from obj2seq.data.readers.unread_formats import refuse_unread_file
+from obj2seq.data.readers.sheets import SPLIT, Sheet, names_image
 from obj2seq.tasks.reader import Dataset
 
-_SUFFIXES = (".csv", ".tsv")
 _TAGS = re.compile(r"(image|class)?(tags?|labels?|class(es)?|categor(y|ies))(names?)?")
 _ONE_TAG = re.compile(r"(image|class)?(tag|label|class|category)(name)?")
-_SPLIT = re.compile(r"split|set|subset|partition")
 _SHAPE = re.compile(
     r"xmin|xmax|minx|xtl|bbox\w*|(bounding)?boxes\w*|boundingbox|xcent(er|re)|cent(er|re)x|"
     r"encodedpixels|predictionstring|segmentation|keypoints"
@@ -29,7 +25,6 @@ _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 _NESTED = re.compile(r"""\{\s*["']\w+["']\s*:|\[\s*\[\s*-?\d|(\d+\.\d+[ ,;]+){3}\d""")
 """A cell that holds JSON, a list of lists, or a row of coordinates."""
 _SEPARATORS = re.compile(r"[,;|\n]")
-_SWALLOWED = re.compile(rf"\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[,;\t]", re.IGNORECASE)
 _TICKS = {
     **dict.fromkeys(["true", "yes", "y", "x", "✓", "wahr", "vrai"], True),
     **dict.fromkeys(["false", "no", "n", "falsch", "faux"], False),
@@ -123,7 +118,10 @@ def _is_measured(sheet: Sheet, column: int) -> bool:
 
 def _refuse_shapes(sheet: Sheet) -> None:
     """Raise if the rows hold boxes or other shapes, whose numbers would otherwise become tags or be lost."""
-    message = "holds boxes or other shapes, but a CSV file is read for tags only. Export COCO, VOC or YOLO."
+    message = (
+        "holds boxes or other shapes, but no header says what each number is. For boxes, give each number a "
+        "column, under a header such as `image,xmin,ymin,xmax,ymax,label`. Export other shapes as COCO."
+    )
     width = max((len(row.cells) for row in sheet.rows), default=0)
     if sheet.header.cells:
         measured = {column for column in range(width) if _is_measured(sheet, column)}
@@ -148,17 +146,27 @@ def _refuse_shapes(sheet: Sheet) -> None:
         raise Fault(sheet.file, "", message)
 
 
+def _refuse_pictures(sheet: Sheet) -> None:
+    """Raise if each image is paired with another picture, which would otherwise become its tag."""
+    width = max((len(row.cells) for row in sheet.rows), default=0)
+    of_pictures = [at for at in range(width) if at != sheet.image and names_image(sheet.rows[0][at])]
+    tags = set(sheet.columns(_TAGS))
+    has_tags = bool(tags) or any(_is_ticked(sheet, at) for at in range(width) if sheet.header[at])
+    if of_pictures and (not has_tags or tags & set(of_pictures)):
+        message = (
+            "pairs each image with another picture, and not with tags. If those are masks, remove this file "
+            "and put them in a folder `masks` beside `images`. Otherwise head the column of tags `tags`."
+        )
+        raise Fault(sheet.file, f"line {sheet.rows[0].line}", message)
+
+
 def _tags(sheet: Sheet, dataset: DatasetBuilder) -> tuple[list[str], list[list[str]]]:
     """The classes that the header names, and each row's tags."""
-    for row in sheet.rows:
-        if any(_SWALLOWED.search(cell) for cell in row.cells):
-            raise Fault(
-                sheet.file, f"line {row.line}", "a cell runs on through other rows. Close its quotes."
-            )
     _refuse_shapes(sheet)
+    _refuse_pictures(sheet)
     if not sheet.header.cells:
         return [], _listed_tags(sheet, [sheet.image + 1])
-    known = {sheet.image, *sheet.columns(_SPLIT), *sheet.columns(re.compile("id|index|unnamed"))}
+    known = {sheet.image, *sheet.columns(SPLIT), *sheet.columns(re.compile("id|index|unnamed"))}
     others = [at for at, heading in enumerate(sheet.header.cells) if heading and at not in known]
     ticked = [column for column in others if _is_ticked(sheet, column)]
     listed = [column for column in sheet.columns(_TAGS) if column in others]
@@ -176,62 +184,28 @@ def _tags(sheet: Sheet, dataset: DatasetBuilder) -> tuple[list[str], list[list[s
     return [], _listed_tags(sheet, others)
 
 
-def _row_split(sheet: Sheet, row: Row, column: int) -> str:
-    if (split := layout.split_folder(row[column])) is None:
-        raise Fault(sheet.file, f"line {row.line}", f"'{row[column]}' is no split. Write train, val or test.")
-    return split
-
-
-def _find(path: Path, files: Files) -> list[Path]:
-    if path.is_file():
-        return [path] if path.suffix.lower() in _SUFFIXES else []
-    named = (
-        file
-        for folder in layout.annotation_folders(path, files)
-        for file in files.documents(folder, *_SUFFIXES)
-    )
-    named = (file for file in named if "submission" not in file.name.lower())
-    return [file for file in named if parse_sheet(file, files.glance(file).decode(errors="replace"))]
-
-
-class TagsReader:
-    """A column of file names, and either a column of tags or a column of 1 and 0 for each class."""
-
-    name = "csv"
-    fallback = True
-
-    def recognises(self, path: Path) -> bool:
-        return bool(_find(path, Files()))
-
-    def read(self, path: Path) -> Dataset:
-        dataset = DatasetBuilder()
-        counts: Counter[str] = Counter()
-        tagged = defaultdict(list)
-        for split, found in layout.by_split(_find(path, dataset.files), dataset.report).items():
-            with dataset.split(split).report.catching():
-                refuse_unread_file(found[0], dataset.files)
-                if len(found) > 1:
-                    raise Fault(found[0], "", f"{found[1].name} also lists images. Name the file to read.")
-                if (sheet := parse_sheet(found[0], dataset.files.text(found[0]))) is None:
-                    raise Fault(found[0], "", "needs a column `image` of file names, and a column `tags`.")
-                headed, tags = _tags(sheet, dataset)
-                counts.update(chain(headed, *tags))
-                columns = sheet.columns(_SPLIT)
-                for row, of_row in zip(sheet.rows, tags, strict=True):
-                    where = _row_split(sheet, row, columns[0]) if columns else split
-                    tagged[where, sheet.file].append((row[sheet.image], row.line, of_row))
-        spellings = _spellings(counts, path, dataset.report)
-        names = sorted(set(spellings.values()), key=natural)
-        for (split, file), rows in tagged.items():
-            table = dataset.split(split)
-            positions = {name: table.category(name, id) for id, name in enumerate(names)}
-            with table.report.catching():
-                paths = locate_images([name for name, _, _ in rows], file, split, dataset)
-                entries = [
-                    Entry(f"'{name}' on line {line}", path, file, listed=False)
-                    for (name, line, _), path in zip(rows, paths, strict=True)
-                ]
-                for image, (_, _, of_row) in zip(table.add_images(entries), rows, strict=True):
-                    if image is not None:
-                        image.tags += [positions[spellings[tag]] for tag in of_row]
-        return dataset.build()
+def read_tags(sheets: Sequence[tuple[Sheet, str]], path: Path, dataset: DatasetBuilder) -> Dataset:
+    """The data set of these sheets, each with the split that its file is named for."""
+    counts: Counter[str] = Counter()
+    tagged = defaultdict(list)
+    for sheet, split in sheets:
+        with dataset.split(split).report.catching():
+            headed, tags = _tags(sheet, dataset)
+            counts.update(chain(headed, *tags))
+            for row, where, of_row in zip(sheet.rows, sheet.splits(split), tags, strict=True):
+                tagged[where, sheet.file].append((row[sheet.image], row.line, of_row))
+    spellings = _spellings(counts, path, dataset.report)
+    names = sorted(set(spellings.values()), key=natural)
+    for (split, file), rows in tagged.items():
+        table = dataset.split(split)
+        positions = {name: table.category(name, id) for id, name in enumerate(names)}
+        with table.report.catching():
+            paths = locate_images([name for name, _, _ in rows], file, split, dataset)
+            entries = [
+                Entry(f"'{name}' on line {line}", path, file, listed=False)
+                for (name, line, _), path in zip(rows, paths, strict=True)
+            ]
+            for image, (_, _, of_row) in zip(table.add_images(entries), rows, strict=True):
+                if image is not None:
+                    image.tags += [positions[spellings[tag]] for tag in of_row]
+    return dataset.build()

@@ -79,12 +79,33 @@ def _convention_by_outlines(boxes: Boxes, bounds: Boxes) -> str | None:
     return None
 
 
+def _reach_out(boxes: Boxes, sizes: NDArray[np.int32]) -> NDArray[np.bool_]:
+    shares = boxes / np.tile(sizes, 2)
+    return np.asarray(((shares < -0.05) | (shares > 1.05)).any(1))
+
+
+def not_centred(boxes: Boxes, sizes: NDArray[np.int32]) -> str | None:
+    """What boxes that were read as centre and size are instead, if they then all lie inside their images."""
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    outside = _reach_out(boxes, sizes).sum()
+    corners = np.concatenate([centres, sides], 1)
+    if (
+        outside >= max(_ENOUGH, len(boxes) / 4)
+        and (sides > centres).all()
+        and not _reach_out(corners, sizes).any()
+    ):
+        return _CORNERS
+    from_corner = np.concatenate([centres, centres + sides], 1)
+    if outside >= max(5 * _ENOUGH, len(boxes) / 10) and not _reach_out(from_corner, sizes).any():
+        return "left, top, width, height"
+    return None
+
+
 def _convention_by_sizes(boxes: Boxes, areas: NDArray[np.float64], sizes: NDArray[np.int32]) -> str | None:
     """The other convention under which the boxes have their areas, or lie inside their images."""
 
     def reach_out(boxes: Boxes) -> NDArray[np.bool_]:
-        shares = boxes / np.tile(sizes, 2)
-        return np.asarray(((shares < -0.05) | (shares > 1.05)).any(1))
+        return _reach_out(boxes, sizes)
 
     def have_areas(boxes: Boxes) -> NDArray[np.bool_]:
         return np.isclose((boxes[:, 2:] - boxes[:, :2]).prod(1), areas, rtol=0.001)

@@ -7,12 +7,14 @@ from typing import Any
 
 from obj2seq.data.readers import shapes, yolo_lines
 from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, TableBuilder, class_name
+from obj2seq.data.readers.dota import DotaReader
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.headers import DRAWING
+from obj2seq.data.readers.kitti import KittiReader
 from obj2seq.data.readers.report import FOUR_POINTS, Fault
-from obj2seq.data.readers.unread_formats import refuse_unread_file
+from obj2seq.data.readers.signatures import DOTA, KITTI, refuse_unread_file
 from obj2seq.data.readers.yolo_labels import LabelFiles
-from obj2seq.data.readers.yolo_layout import MAX_CLASSES, is_yolo, read_layout
+from obj2seq.data.readers.yolo_layout import MAX_CLASSES, has_label_lines, is_yolo, read_layout
 from obj2seq.engine.marks import is_our_drawing
 from obj2seq.tasks.reader import Dataset
 
@@ -134,6 +136,7 @@ class _Reading:
 
     def _read_split(self, split: str, classes: list[tuple[str, int, dict[str, Any]]]) -> None:
         table = self.dataset.split(split)
+        table.boxes_written_from_centre = True
         positions: dict[float, int] = {id: table.category(name, id, extra) for name, id, extra in classes}
         entries = self.layout.splits[split]
         paths = [entry.path for entry in entries if entry.path]
@@ -193,7 +196,13 @@ class YoloReader:
     name = "yolo"
 
     def recognises(self, path: Path) -> bool:
-        return is_yolo(path, Files())
+        files = Files()
+        if not is_yolo(path, files):
+            return False
+        if has_label_lines(path, files) and not (DOTA.matches(path, files) or KITTI.matches(path, files)):
+            return True
+        # Roboflow puts a data.yaml beside DOTA's labels too.
+        return not (DotaReader().recognises(path) or KittiReader().recognises(path))
 
     def read(self, path: Path) -> Dataset:
         return _Reading(path).read()

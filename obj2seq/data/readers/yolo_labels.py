@@ -7,7 +7,7 @@ from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder, Entry
 from obj2seq.data.readers.files import fold, stem
 from obj2seq.data.readers.mask_pictures import holds_masks, shared_name
-from obj2seq.data.readers.unread_formats import refuse_unread
+from obj2seq.data.readers.signatures import refuse_stray_masks, refuse_unread
 from obj2seq.data.readers.yolo_layout import YoloLayout, data_folders
 
 
@@ -94,6 +94,7 @@ class LabelFiles:
         with report.catching():
             if split != "test":
                 refuse_unread(self._top, self._files)
+                refuse_stray_masks(self._top, self._files)
             message = "no image has a label file. That of images/a.jpg is labels/a.txt, or lies beside it."
             places = self._folders[str(folder)]
             others = [file for place in places for file in self._files.files(place, ".txt")]

@@ -90,10 +90,13 @@ def is_yolo(path: Path, files: Files) -> bool:
         return bool(_CLASS_KEY.search(files.glance(path)))
     if path.is_file() and not path.name.lower().endswith((".txt", ".data", *_NAMES)):
         return False
-    top = _top(path)
-    if _descriptions(top, files):
-        return True
-    texts = (file for folder in data_folders(top, files) for file in files.files(folder, ".txt")[:_SAMPLE])
+    return bool(_descriptions(_top(path), files)) or has_label_lines(path, files)
+
+
+def has_label_lines(path: Path, files: Files) -> bool:
+    """Whether the data set has text files with lines of numbers, outside DOTA's folders."""
+    folders = (f for f in data_folders(_top(path), files) if not f.name.lower().startswith("labeltxt"))
+    texts = (file for folder in folders for file in files.files(folder, ".txt")[:_SAMPLE])
     return any(_LABEL_LINE.search(files.glance(file)) for file in texts)
 
 

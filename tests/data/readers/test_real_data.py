@@ -139,3 +139,22 @@ def test_roboflow_s_two_exports_of_one_project_agree(shared, registry):
     )
     assert [c.name for c in first.categories] == [c.name for c in second.categories]
     assert np.array_equal(first.starts, second.starts) and np.array_equal(first.category, second.category)
+
+
+def test_kitti(shared, registry):
+    top = shared / "data/kitti-tiny"
+    for split, table in open_dataset(top, registry).splits.items():
+        files = [top / f"training/label_2/{id}.txt" for id in (top / f"{split}.txt").read_text().split()]
+        lines = [line.split() for file in files for line in file.read_text().splitlines()]
+        expected = [(words[0], float(words[13])) for words in lines if words[0] != "DontCare"]
+        rows, depths = np.flatnonzero(~table.crowd), table.columns["location_z"]
+        assert [(table.categories[table.category[row]].name, depths[row]) for row in rows] == expected
+
+
+def test_deeplabcut(shared, registry):
+    table = open_dataset(shared / "data/mouse", registry).splits["train"]
+    expected = np.genfromtxt(shared / "data/mouse/CollectedData.csv", delimiter=",", skip_header=3)[:, 1:]
+    points = np.reshape([table.columns["keypoints"][row] for row in range(90)], (90, 17, 3))
+    assert np.array_equal(
+        np.where(points[..., 2:] > 0, points[..., :2], np.nan).reshape(90, -1), expected, equal_nan=True
+    )

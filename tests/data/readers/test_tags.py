@@ -68,7 +68,7 @@ def test_a_column_gives_the_splits_and_check_counts_images(folder, registry):
         ("image,tags,notes\na.jpg,cat,dog,nice", "line 2: has more cells"),
         ('image,tags\na.jpg,"cat\nb.jpg,dog\nc.jpg,dog', "Close its quotes"),
         ("image,who,where\na.jpg,cat,home", "Head it `tags`"),
-        ("filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,1,2,2", "holds boxes"),
+        ("filename,class,bbox\na.jpg,cat,1 1 2 2", "holds boxes"),
         ("image,tags\na.jpg,x\nd.jpg,x", "'d.jpg' on line 3: the image was not found"),
         ("image,tags\na.jpg,café".encode("cp1252"), "line 2: the text is not UTF-8"),
     ],

@@ -7,43 +7,73 @@ from PIL import Image
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.splits import training_splits
 from obj2seq.tasks.errors import UserError
-from tests.data.written import OBJECTS, clean, images, listing, write, write_yolo, xml
+from tests.data.written import OBJECTS, clean, images, listing, write, write_yolo
 
 STUDIO = [{"id": 1, "annotations": [{"result": [{"from_name": "label", "value": {"x": 1}}]}]}]
-FILES = {
-    "labelme": ("day/a.json", {"version": "5", "flags": {}, "shapes": [], "imagePath": "a.jpg"}),
-    "Label Studio": ("project-1.json", STUDIO),
-    "VGG": ("via.json", {"a.jpg12": {"regions": [{"shape_attributes": {"name": "rect"}}]}}),
-    "Create ML": ("_annotations.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}]),
-    "Datumaro": ("annotations/default.json", {"categories": {"label": {}}, "items": [{"annotations": []}]}),
-    "Supervisely": ("ann/a.jpg.json", {"objects": [{"classTitle": "cat"}]}),
-    "CVAT": ("annotations.xml", '<annotations><version>1.1</version><image name="a.jpg"/></annotations>'),
-    "roLabelImg": ("day/a.xml", xml("a.jpg", OBJECTS["a1.jpg"]).replace("bndbox", "robndbox")),
-    "DOTA": ("labelTxt/a.txt", "imagesource:GoogleEarth\ngsd:0.1\n1 2 9 2 9 8 1 8 small-vehicle 0\n"),
-    "KITTI": ("label_2/a.txt", "Car 0.00 0 1.85 3.6 1.5 4.8 2.1 1.6 1.8 3.6 -16.5 2.3 58.4 1.57\n"),
-    "MOT": ("gt/gt.txt", "1,1,912,484,97,109,0,7,1\n2,1,912,484,97,109,0,7,1\n"),
-    "Keras": ("_annotations.txt", "a.jpg 8,6,32,22,0 1,2,3,4,1\n"),
-    "DeepLabCut": ("CollectedData.csv", "scorer,me,me\nbodyparts,nose,nose\ncoords,x,y\nday/a.jpg,1.5,2\n"),
-}
+LABELME_XML = (
+    "<annotation><object><name>a</name><polygon><pt><x>2</x><y>7</y></pt></polygon></object></annotation>"
+)
+FILES = [
+    ("Label Studio", "project-1.json", STUDIO),
+    ("VGG", "via.json", {"a.jpg12": {"regions": [{"shape_attributes": {"name": "rect"}}]}}),
+    ("Create ML", "_annotations.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}]),
+    ("Datumaro", "annotations/default.json", {"categories": {"label": {}}, "items": [{"annotations": []}]}),
+    ("Supervisely", "ann/a.jpg.json", {"objects": [{"classTitle": "cat"}]}),
+    ("Keras", "_annotations.txt", "a.jpg 8,6,32,22,0 1,2,3,4,1\n"),
+    ("Cityscapes", "gtFine/a.json", {"imgHeight": 32, "objects": [{"label": "sky", "polygon": [[1, 2]]}]}),
+    ("Cityscapes", "gtBbox/a.json", {"imgHeight": 32, "objects": [{"label": "rider", "bbox": [1, 2, 3, 4]}]}),
+    ("BDD100K", "det_train.json", [{"name": "a.jpg", "labels": [{"category": "car", "box2d": {"x1": 1}}]}]),
+    ("BDD100K", "lane_train.json", [{"name": "a.jpg", "labels": [{"poly2d": [{"vertices": []}]}]}]),
+    ("SageMaker", "output.manifest", {"source-ref": "s3://b/a.jpg", "job": {"annotations": []}}),
+    ("SageMaker", "output.manifest", {"job": {"annotations": []}, "source-ref": "s3://b/a.jpg"}),
+    ("Labelbox", "export.ndjson", {"data_row": {"external_id": "a.jpg"}, "projects": {}}),
+    ("Labelbox", "export.json", [{"ID": "c", "Labeled Data": "a.jpg", "Label": {"objects": []}}]),
+    ("LabelMe", "day/a.xml", LABELME_XML),
+    (
+        "dlib",
+        "training.xml",
+        "<dataset><images><image file='a.jpg'><box top='1'/></image></images></dataset>",
+    ),
+    ("SLEAP", "labels.v001.slp", b"\x89HDF"),
+    ("TFRecord", "train.tfrecord", b"\x10\0"),
+    ("TFRecord", "train.record-00000-of-00010", b"\x10\0"),
+    ("KITTI.* tracking", "label_02/0000.txt", "0 1 Car 0 0 1.8 3 1 9 8 1.6 1.8 3.6 -16.5 2.3 58.4 1.57\n"),
+]
+VISDRONE = "684,8,273,116,0,0,0,0\n406,119,265,70,1,4,0,0\n"
 
 
-@pytest.mark.parametrize("tool", FILES)
-def test_a_format_is_named_though_its_folders_look_like_classes(tmp_path, registry, tool):
+@pytest.mark.parametrize(("tool", "name", "content"), FILES, ids=[name for _, name, _ in FILES])
+def test_a_format_is_named_though_its_folders_look_like_classes(tmp_path, registry, tool, name, content):
     images(tmp_path, ["day/a.jpg", "night/b.jpg"])
-    file = write(tmp_path / FILES[tool][0], FILES[tool][1])
+    file = write(tmp_path / name, content)
     for path in (tmp_path, file):
         with pytest.raises(UserError, match=f"{file.name}: this is .*{tool}.*does not read"):
             training_splits(open_dataset(path, registry))
 
 
+@pytest.mark.parametrize(
+    ("tool", "name", "content"),
+    [
+        ("labelme", "x/y/z/a.json", {"version": "5", "flags": {}, "shapes": [], "imagePath": "a.jpg"}),
+        ("DOTA", "x/y/z/a.txt", "gsd:0.1\n1 2 9 2 9 8 1 8 small-vehicle 0\n"),
+        ("KITTI", "x/y/z/a.txt", "Car 0.00 0 1.85 3.6 1.5 4.8 2.1 1.6 1.8 3.6 -16.5 2.3 58.4 1.57\n"),
+        ("VisDrone", "annotations/a.txt", VISDRONE),
+    ],
+)
+def test_labels_that_no_reader_finds_are_named(tmp_path, registry, tool, name, content):
+    images(tmp_path, ["day/a.jpg", "night/b.jpg"])
+    write(tmp_path / name, content)
+    with pytest.raises(UserError, match=f"this is .*{tool}.*not in a layout"):
+        open_dataset(tmp_path, registry)
+
+
 @pytest.mark.parametrize("folder", ["labels", "labelTxt"])
-@pytest.mark.parametrize("tool", ["DOTA", "KITTI", "MOT"])
-def test_a_format_is_named_though_a_data_yaml_describes_it(tmp_path, registry, tool, folder):
+def test_a_format_is_named_though_a_data_yaml_describes_it(tmp_path, registry, folder):
     images(tmp_path / "train/images", ["a.jpg"])
-    write(tmp_path / "train" / folder / "a.txt", FILES[tool][1])
+    write(tmp_path / "train" / folder / "a.txt", VISDRONE)
     write(tmp_path / "data.yaml", "train: train/images\nnames: [cat]")
     (found,) = open_dataset(tmp_path, registry).problems
-    assert found.fatal and tool in found.message
+    assert found.fatal and "VisDrone" in found.message
 
 
 def test_a_tool_s_other_files_do_not_get_in_the_way(tmp_path, registry):
@@ -79,14 +109,12 @@ def write_pairs(top, first, second, other):
     ("first", "second", "other"),
     [
         ("train/fotos/{}.jpg", "train/instanz/{}.png", mask),
-        ("images/{}.jpg", "masks/{}_mask.png", mask),
         ("in/{}.jpg", "out/{}.png", lambda seed: mask(seed, "RGB")),
         ("left/{}.png", "z/{}.png", depth),
         ("cat/{}.png", "cat/outlines/{}.png", mask),
         ("rgb/{}.png", "depth/{}.png", photo),
-        ("JPEGImages/bear/{}.jpg", "Annotations/bear/{}.png", lambda seed: mask(seed, "P")),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_masks_and_depth_maps_are_no_class(tmp_path, registry, first, second, other):
     with pytest.raises(UserError, match="holds a mask or a depth map for each image"):
@@ -106,8 +134,6 @@ def test_classes_may_number_their_images_alike_and_be_called_mask(tmp_path, regi
         ("a.jpg;cat;0,1;0,2;0,5;0,5", "holds boxes"),
         ("TRAIN,gs://b/a.jpg,cat,0.1,0.1,,,0.3,0.3,,", "holds boxes"),
         ("a.jpg,12.5,30\nb.jpg,3,4", "holds boxes"),
-        ("image,label,x1,y1,x2,y2\na.jpg,cat,8,6,32,22", "holds boxes"),
-        ("image,label,left,top,width,height\na.jpg,cat,8,6,32,22", "holds boxes"),
         ("image,label,links,oben,rechts,unten\na.jpg,cat,8,6,32,22\na.jpg,dog,2,3,4,5", "holds boxes"),
         ('image,label\na.jpg,"[{""x"": 1, ""y"": 2}]"', "holds boxes"),
         ("ImageId,ClassId,EncodedPixels\na.jpg,1,29 12 61 12", "holds boxes"),
