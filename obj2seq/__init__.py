@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from obj2seq.inference.export import export
     from obj2seq.inference.model import Model, load
     from obj2seq.inference.result import Result
+    from obj2seq.labelling.label import LabelSummary, label
     from obj2seq.tasks.errors import UserError
     from obj2seq.training import Callback, Run, create_loader, create_model, create_optimizer, save, train
 
 __all__ = [
     "Callback",
+    "LabelSummary",
     "Model",
     "Result",
     "Run",
@@ -28,6 +30,7 @@ __all__ = [
     "create_optimizer",
     "evaluate",
     "export",
+    "label",
     "load",
     "save",
     "train",
@@ -36,6 +39,7 @@ __all__ = [
 # Imported on first use, since torch takes seconds and `obj2seq --help` needs none of it.
 _MODULES = {
     "Callback": "training",
+    "LabelSummary": "labelling.label",
     "Model": "inference.model",
     "Result": "inference.result",
     "Run": "training",
@@ -45,6 +49,7 @@ _MODULES = {
     "create_optimizer": "training",
     "evaluate": "evaluation.evaluate",
     "export": "inference.export",
+    "label": "labelling.label",
     "load": "inference.model",
     "save": "training",
     "train": "training",

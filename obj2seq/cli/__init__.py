@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from obj2seq.cli import about, models
+from obj2seq.cli import about, labels, models
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.terminal import make_logs_printable, printable
 
@@ -24,6 +24,7 @@ for command in (
     models.train,
     models.evaluate,
     models.predict,
+    labels.label,
     about.check,
     models.export,
     about.tasks,

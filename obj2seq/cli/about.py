@@ -21,7 +21,18 @@ def check(
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the labels, as training reads them, into this folder.")
     ] = None,
-    limit: Annotated[int, Option(metavar="N", min=1, help="The most images of a split to draw.")] = 50,
+    limit: Annotated[
+        int, Option(metavar="N", min=1, help="The most images of a split to draw, or the most suspects.")
+    ] = 50,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="Rank the labels that this model contradicts; --draw draws those.",
+        ),
+    ] = None,
+    device: Device = None,
     plugins: Plugins = None,
 ) -> None:
     """Show what is in a data set, and what is wrong with it.
@@ -31,10 +42,12 @@ def check(
     \b
     Example:
       obj2seq check my-data --draw labels
+      obj2seq check my-data --model runs/mine --draw suspects
     """
     from obj2seq.cli.check import check
+    from obj2seq.cli.suspects import print_suspects
 
-    summary = check(data, tasks, json, draw, limit, plugins or ())
+    summary = check(data, tasks, json, draw, limit, plugins or (), model, device)
     splits = summary.splits
     names = dict.fromkeys(name for split in splits.values() for name in split["classes"])
     rows: list[list[object]] = [["images", *(split["images"] for split in splits.values())]]
@@ -53,12 +66,14 @@ def check(
         )
     if len(problems) > _MOST_PROBLEMS:
         print_line(f"  ... and {len(problems) - _MOST_PROBLEMS:,} more; --json FILE lists them all.")
+    if model is not None:
+        print_suspects(summary.suspects)
     if fatal:
         raise Exit(2)
 
 
 def tasks(plugins: Plugins = None) -> None:
-    """List the tasks, kinds, metrics and readers of all plugins.
+    """List the tasks, kinds, metrics, readers and teachers of all plugins.
 
     \b
     Example:

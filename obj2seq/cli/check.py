@@ -1,19 +1,22 @@
 """Checking a data set as training would, and drawing its labels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from obj2seq.cli.suspects import draw_suspects, rank_suspects
 from obj2seq.data.check import check_images, check_labels, describe, open_problems
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import find_range, read_image
 from obj2seq.engine.outputs import DATA_SUMMARY
 from obj2seq.engine.terminal import note, tracked
 from obj2seq.inference.drawings import Drawings
+from obj2seq.inference.model import load
 from obj2seq.inference.options import split_names
+from obj2seq.labelling.suspects import Suspect
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Problem
 from obj2seq.tasks.registry import Registry
@@ -31,6 +34,7 @@ class Findings:
     splits: dict[str, dict[str, Any]]  # as in its JSON
     tasks: list[str]
     problems: list[Problem]
+    suspects: list[Suspect]
 
 
 def _pixel_range(train: Table) -> PixelRange:
@@ -71,14 +75,19 @@ def check(
     draw: Path | None = None,
     limit: int = 50,
     plugins: Iterable[str | Path | object] = (),
+    model: str | Path | None = None,
+    device: str | None = None,
 ) -> Findings:
     """Count what is in a data set and list its problems, those with the labels of `tasks` too.
+
+    With a `model`, also rank the labels that it contradicts, and draw those in place of a sample.
 
     >>> check("my-data", draw=Path("labels")).problems
     """
     json = json and DATA_SUMMARY.check(json)
     registry = Registry(plugins)
     named = [registry.spec(name) for name in split_names(tasks or [])]
+    loaded = None if model is None else load(model, device, plugins=plugins)
     dataset = open_dataset(data, registry)
     tables = list(dataset.splits.values())
     problems = [problem for problem in dataset.problems if problem.fatal]
@@ -95,9 +104,15 @@ def check(
         ]
     problems += open_problems(dataset, schema)
     summary = describe(replace(dataset, problems=problems))
+    suspects = []
+    if loaded:
+        suspects = rank_suspects(loaded, dataset.splits)
+        summary["suspects"] = list(map(asdict, suspects))
     if json:
         DATA_SUMMARY.write_json(json, summary)
     pixel_range = _pixel_range(tables[0]) if tables else None
-    if draw:
+    if draw and loaded:
+        draw_suspects(suspects, loaded, dataset.splits, draw, limit)
+    elif draw:
         _draw(dataset.splits, schema, draw, limit, pixel_range)
-    return Findings(summary["splits"], [spec.name for spec in schema.tasks], problems)
+    return Findings(summary["splits"], [spec.name for spec in schema.tasks], problems, suspects)

@@ -76,6 +76,7 @@ def catalogue(plugins: Iterable[str | Path | object] = ()) -> dict[str, list[tup
         "Kind": (registry.kinds, _first_line),
         "Metric": (registry.metrics, _first_line),
         "Reader": (registry.readers, _first_line),
+        "Teacher": (registry.teachers, _first_line),
         **{sort.capitalize(): (registry.parts[sort], _first_line) for sort in SECTIONS},
     }
     return {

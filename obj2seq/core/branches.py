@@ -69,7 +69,7 @@ class _Member:
         objects = targets.objects[rows]
         fields = {name: objects.fields[name] for name in schema.fields}
         known = {name: objects.known[name] for name in schema.fields}
-        objects = Objects(own_class[objects.classes], objects.score, fields, known)
+        objects = Objects(own_class[objects.classes], objects.score, fields, known, objects.weights)
         return replace(targets.of_classes(columns), objects=objects, image=targets.image[rows])
 
     def own_divisors(self, divisors: Divisors) -> Divisors:

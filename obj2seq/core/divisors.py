@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from obj2seq.core.tensors import send
-from obj2seq.tasks.objects import Targets
+from obj2seq.tasks.objects import BOX, Targets
 from obj2seq.tasks.schema import Schema
 
 
@@ -27,6 +27,8 @@ class Divisors:
     def of(cls, schema: Schema, targets: Targets) -> "Divisors":
         """The counts of one batch."""
         objects = targets.objects.map(Tensor.cpu)
+        if BOX in objects.weights:
+            objects = objects[objects.weights[BOX] > 0]
         terms = {}
         for field_name, field in schema.fields.items():
             for name, (term, _) in field.terms.items():

@@ -67,6 +67,10 @@ class Positives:
     query: Tensor
     column: Tensor
     iou: Tensor  # [M], of each one's box with its object's
+    weight: Tensor | None = None  # [M], how much each one's object counts; None if all count fully
+
+    def weighted(self, losses: Tensor) -> Tensor:
+        return losses if self.weight is None else losses * self.weight
 
 
 class Scoring(Protocol):
@@ -128,7 +132,7 @@ class SigmoidScoring:
             matched = 0.5 * F.binary_cross_entropy_with_logits(own, positives.iou, reduction="none")
         else:
             matched = self._as_object(own)
-        losses = (self._as_background(logits) * complete).index_put(index, matched)
+        losses = (self._as_background(logits) * complete).index_put(index, positives.weighted(matched))
         return losses.sum((1, 2)) / divisors.at_least_one.objects
 
 
@@ -159,7 +163,7 @@ class SoftmaxScoring:
         wrong = F.pad(complete, (0, 1))
         losses = -self.background_weight * logs.masked_fill(wrong, -torch.inf).logsumexp(-1)
         index = (positives.layer, positives.query)
-        losses = losses.index_put(index, -logs[(*index, positives.column)])
+        losses = losses.index_put(index, positives.weighted(-logs[(*index, positives.column)]))
         objects = divisors.objects
         unmatched = (divisors.images * queries - objects).clamp(min=0)
         return losses.sum(1) / (objects + self.background_weight * unmatched).clamp(min=1)

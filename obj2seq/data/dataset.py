@@ -12,6 +12,7 @@ import numpy as np
 
 from obj2seq.data import cache
 from obj2seq.data.problems import refuse_fatal, summarise  # noqa: F401
+from obj2seq.data.provenance import with_provenance
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.recognition import recognise
 from obj2seq.data.split_checks import split_problems
@@ -49,7 +50,7 @@ def _read(path: Path, readers: Sequence[Reader]) -> Dataset:
     files = Files()
     place, reader = recognise(path, readers, files)
     with _without_collector():
-        dataset = reader.read(place)
+        dataset = with_provenance(reader.read(place), place)
     problems = list(dataset.problems)
     broken = {problem.split for problem in problems if problem.fatal}
     splits = {name: table for name, table in dataset.splits.items() if len(table) or name in broken}

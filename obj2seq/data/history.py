@@ -21,7 +21,7 @@ def fingerprint(table: Table) -> str:
     names = [category.name for category in table.categories]
     names += [re.split(r"[/\\]", table.paths[image])[-1] for image in range(len(table))]
     checksum = zlib.crc32(ascii(names).encode())
-    columns = (table.tags, *(table.columns[key] for key in sorted(table.columns)))
+    columns = (table.tags, table.provenance, *(table.columns[key] for key in sorted(table.columns)))
     arrays = (table.sizes, table.listed, table.starts, table.category, table.box, table.crowd)
     for array in (*arrays, *(column.content for column in columns)):
         checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, checksum)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.data.identity import first_copies
+from obj2seq.data.provenance import model_labelled
 from obj2seq.tasks.table import Table
 
 SHARE = 0.15
@@ -125,8 +126,12 @@ def _choose(table: Table) -> Mask:
 def choose_held_out(table: Table) -> Mask:
     """Which of two or more images to set aside, so that both parts have every label where that is possible.
 
-    Copies of an image stay on one side, unless all the images are copies of one.
+    Copies of an image stay on one side, unless all the images are copies of one. Where people labelled
+    some images and a model the others, only people's are set aside.
     """
+    by_people = np.flatnonzero(~model_labelled(table))
+    if 1 < len(by_people) < len(table):
+        return np.isin(np.arange(len(table)), by_people[choose_held_out(table.take(by_people))])
     held, first = _choose(table), first_copies(table)
     distinct = np.unique(first)
     if np.array_equal(held, held[first]) or len(distinct) < 2:

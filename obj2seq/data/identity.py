@@ -49,14 +49,15 @@ def _digest(path: str, stamped: Stamp) -> str:
     return digest.hexdigest()[:12]
 
 
-def _identity(path: str) -> str:
+def identity(path: str) -> str:
+    """Stands for a file's content."""
     return f"{_size(path)}-{_digest(path, stamp(path))}"
 
 
 def identities(table: Table) -> list[str]:
     """For each image, its file's size and the start of its SHA-256, as `52311-9f86d081884c`."""
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(_identity, _paths(table)))
+        return list(pool.map(identity, _paths(table)))
 
 
 def among(table: Table, wanted: Collection[str]) -> NDArray[np.bool_]:
@@ -65,10 +66,10 @@ def among(table: Table, wanted: Collection[str]) -> NDArray[np.bool_]:
         return np.zeros(len(table), bool)
     wanted = set(wanted)
     sizes = {identity.partition("-")[0] for identity in wanted}
-    return np.array([str(_size(path)) in sizes and _identity(path) in wanted for path in _paths(table)], bool)
+    return np.array([str(_size(path)) in sizes and identity(path) in wanted for path in _paths(table)], bool)
 
 
-_TESTS: Sequence[Callable[[str], Hashable]] = (_size, _ending, _identity)
+_TESTS: Sequence[Callable[[str], Hashable]] = (_size, _ending, identity)
 """Ever dearer ways to tell two files apart. Each is asked only about the files that are still alike."""
 
 

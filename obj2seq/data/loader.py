@@ -18,6 +18,7 @@ from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.stream import Stream, usable_images
+from obj2seq.data.teacher_weights import TeacherWeight
 from obj2seq.data.unlabelled import Unlabelled
 from obj2seq.engine.terminal import printable
 from obj2seq.tasks import Objects, Table
@@ -59,6 +60,7 @@ class TrainingData(Dataset[Sample]):
         augment: Augment,
         seed: int,
         unlabelled: Unlabelled | None = None,
+        teacher_weight: TeacherWeight = 1,
     ) -> None:
         """Without `unlabelled`, nothing is known of a class in the tables that do not label it."""
         self.tables, self._schema, self._augment, self._seed = tables, schema, augment, seed
@@ -75,6 +77,7 @@ class TrainingData(Dataset[Sample]):
         self._style = self._new_style()
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
         self._bytes = 4 * int(np.prod([self._kept_size((w, h)) for w, h in distinct.tolist()], 1) @ counts)
+        self._teacher_weight = teacher_weight
         self._cache: dict[tuple[int, int], Source] = {}
         self._damaged: set[str] = set()
         self._mirrored_classes: set[int] = set()
@@ -166,7 +169,8 @@ class TrainingData(Dataset[Sample]):
         kept = self._kept_size((width, height))
         decoded = read_image(path, kept, self._resize.pixel_range)
         picture = Picture.of(decoded, (width, height)).resized(kept)
-        source = Source(path, (width, height), picture, Labels.read(self._schema, table, image))
+        labels = Labels.read(self._schema, table, image, self._teacher_weight)
+        source = Source(path, (width, height), picture, labels)
         size = picture.pixels.nbytes + sum(value.nbytes for value in source.labels.objects.fields.values())
         if size <= self._room:
             self._room -= size

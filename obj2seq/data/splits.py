@@ -9,6 +9,7 @@ from obj2seq.data.dataset import refuse_fatal
 from obj2seq.data.history import History, fingerprint
 from obj2seq.data.holdout import SHARE, Mask, choose_held_out, last_images
 from obj2seq.data.identity import first_copies, shared_images
+from obj2seq.data.provenance import model_labelled
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Table
@@ -52,6 +53,8 @@ def _describe(table: Table, held: Mask, dataset: Dataset) -> str:
     if held[first:].all():
         name = Path(table.paths[first]).name
         which = f"the last {count:,} of its {len(table):,} images, from {name} on,"
+    elif (by_model := model_labelled(table)).any() and not by_model[held].any():
+        which = f"{count:,} of the {(~by_model).sum():,} images that people labelled"
     else:
         which = f"some images of each class and field, {count:,} of {len(table):,},"
     return f"The data {reason}, so {which} are set aside for validation."
@@ -61,7 +64,8 @@ def _set_aside(table: Table, dataset: Dataset, history: History) -> tuple[Mask, 
     """The images to validate on, and a note. What a model has learned from is not among them if possible."""
     usual = choose_held_out(table)
     trained, held = history.divide(table, dataset)
-    new = np.flatnonzero(~trained & ~held)
+    by_model = model_labelled(table)
+    new = np.flatnonzero(~trained & ~held & (~by_model | by_model.all()))
     if trained.any() and (held.any() or len(new) > 1):
         before = int(held.sum())
         if not before or round(SHARE * len(new)):

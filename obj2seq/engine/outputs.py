@@ -75,6 +75,7 @@ SCORES = Output("scores", rb'\{(\s*+"[^"]*+": \{(\s*+"[^"]*+": [-+.e\d]++,?)++\s
 DATA_SUMMARY = Output("summary", rb'\{\s+"splits": \{(\},\s+"problems"|\s+"[^"]*": \{\s+"images": \d)')
 COCO_RESULTS = Output("results", rb'\[(\]|\{"image_id": )')
 REPORT = Output("report", rb"\s*<!doctype html>.{0,200}<meta name=.generator. content=.Obj2Seq")
+REVIEW_LIST = Output("list of images to review", rb"image,expected_corrections,")
 ONNX_MODEL = Output("export", rb"\x08.\x12\x07obj2seq")
 
 

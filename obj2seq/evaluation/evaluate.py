@@ -13,6 +13,7 @@ from obj2seq.data.dataset import open_dataset, refuse_fatal
 from obj2seq.data.images import read_image
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.data.splits import evaluation_split
+from obj2seq.data.true_labels import true_labels
 from obj2seq.engine.outputs import REPORT, SCORES
 from obj2seq.engine.processes import Processes
 from obj2seq.engine.terminal import note
@@ -138,8 +139,9 @@ def _table(dataset: Dataset, split: str, model: Model | None, tell: Callable[[st
         split, model = name, None  # Images for a test server, which wants results for every one.
     history = (model.trained_on, model.held_out) if model else ((), ())
     table, remark = evaluation_split(dataset, split, *history)
-    if remark:
-        tell(remark)
+    table, on_teachers = true_labels(table)
+    for own in filter(None, (remark, on_teachers)):
+        tell(own)
     return table
 
 

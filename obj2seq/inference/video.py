@@ -38,6 +38,10 @@ _SLACK_FRAMES, _SLACK_SECONDS = 2, 0.15  # A whole file may end so long before t
 _TICKS = 90_000  # a second, in the time stamps that we write
 
 
+class VideoError(UserError):
+    """A video that cannot be read to its end."""
+
+
 @dataclass(frozen=True)
 class Moment:
     """A frame's place in its video."""
@@ -92,14 +96,15 @@ class Frame:
     def __init__(self, decoded: Any) -> None:
         self._decoded = decoded  # PyAV's frame or, after pickling, its values
 
-    def _values(self) -> NDArray[Any]:
+    def values(self) -> NDArray[Any]:
+        """[H, W, C], upright and in the video's own depth."""
         return self._decoded if isinstance(self._decoded, np.ndarray) else _upright(self._decoded)
 
     def __call__(self, pixel_range: PixelRange = None) -> Image.Image:
-        return Bands(self._values()).to_rgb(pixel_range)
+        return Bands(self.values()).to_rgb(pixel_range)
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return Frame, (self._values(),)
+        return Frame, (self.values(),)
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
@@ -132,7 +137,7 @@ def _decode(container: Any, stream: Any, rate: Fraction) -> Iterator[Any]:
 
 
 def read_video(path: Path) -> Iterator[tuple[Moment, Frame]]:
-    """Each frame with its place. After the last good frame of a damaged file, `UserError` is raised."""
+    """Each frame with its place. After the last good frame of a damaged file, `VideoError` is raised."""
     av = require_av()
     count = 0
     try:
@@ -145,11 +150,11 @@ def read_video(path: Path) -> Iterator[tuple[Moment, Frame]]:
                     yield Moment(count, seconds, rate), Frame(frame)
                     count += 1
     except av.FFmpegError as error:
-        raise UserError(f"{path}: cannot be read as video at frame {count}: {error.strerror}.") from error
+        raise VideoError(f"{path}: cannot be read as video at frame {count}: {error.strerror}.") from error
     except EOFError as error:
-        raise UserError(f"{path}: cut short at frame {count}: {error}. Copy it again.") from error
+        raise VideoError(f"{path}: cut short at frame {count}: {error}. Copy it again.") from error
     if not count:
-        raise UserError(f"{path}: holds no video frames.")
+        raise VideoError(f"{path}: holds no video frames.")
 
 
 class VideoWriter:

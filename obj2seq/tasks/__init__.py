@@ -8,6 +8,7 @@ from obj2seq.tasks.metric import Evaluation, Metric
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.reader import Dataset, Problem, Reader
 from obj2seq.tasks.table import Annotation, Category, Table
+from obj2seq.tasks.teacher import FilledFields, FoundObject, Teacher
 
 __all__ = [
     "ALL_CHANGES",
@@ -18,6 +19,8 @@ __all__ = [
     "Dataset",
     "Estimate",
     "Evaluation",
+    "FilledFields",
+    "FoundObject",
     "Frame",
     "Head",
     "HeadSizes",
@@ -28,6 +31,7 @@ __all__ = [
     "Problem",
     "Reader",
     "Table",
+    "Teacher",
     "Term",
     "View",
     "hookimpl",

@@ -9,6 +9,7 @@ import pluggy
 from obj2seq.tasks.kind import Kind, Term
 from obj2seq.tasks.metric import Metric
 from obj2seq.tasks.reader import Reader
+from obj2seq.tasks.teacher import Teacher
 
 PROJECT = "obj2seq"
 hookimpl = pluggy.HookimplMarker(PROJECT)
@@ -41,6 +42,12 @@ def obj2seq_specs() -> Iterable[Path]:
 @_hookspec
 def obj2seq_readers() -> Iterable[Reader]:
     """New annotation formats."""
+    raise NotImplementedError
+
+
+@_hookspec
+def obj2seq_teachers() -> Iterable[type[Teacher]]:
+    """Models that supply labels, which `obj2seq label --with` chooses."""
     raise NotImplementedError
 
 

@@ -241,6 +241,29 @@ class Kind:
         """
         return value.tolist()
 
+    def as_label(self, written: Any, category: Category) -> dict[str, Any]:
+        """Turn one object's predicted field into a label, for `obj2seq label`.
+
+        Args:
+            written: What `write` gave.
+            category: The object's class in the data set that is being labelled.
+
+        Returns:
+            JSON under the keys of an annotation, for `read`. By default `written`, under the first source.
+        """
+        return {self.sources(self.field, self.options)[0]: written}
+
+    def describe_class(self, class_name: str) -> dict[str, Any]:
+        """Say what a data set has to state about a class for `as_label`'s labels to be understood.
+
+        Args:
+            class_name: A class that has the field.
+
+        Returns:
+            Keys for `Category.extra`, such as the names of keypoints. By default there are none.
+        """
+        return {}
+
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         """Draw one object's field. By default it is added to the object's label as text.
 

@@ -1,7 +1,7 @@
 """The containers in which images, objects and their labels travel."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,11 @@ class Objects:
     score: Tensor  # [N], 1 for true objects
     fields: dict[str, Tensor]  # name: [N, ...] float32, laid out as the field's kind says
     known: dict[str, Tensor]  # name: [N] bool; where False the value is a finite placeholder
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    """By field, [N] float32: how much a true value counts in the loss. A field that is left out counts fully.
+
+    The box's weight is also that of the object's score. At 0 an object is neither a label nor background.
+    """
 
     def __post_init__(self) -> None:
         for name, value in [*self.fields.items(), *self.known.items(), ("score", self.score)]:
@@ -43,6 +48,7 @@ class Objects:
             function(self.score),
             {name: function(value) for name, value in self.fields.items()},
             {name: function(known) for name, known in self.known.items()},
+            {name: function(weight) for name, weight in self.weights.items()},
         )
 
     def with_fields(self, fields: dict[str, Tensor]) -> "Objects":
@@ -50,11 +56,16 @@ class Objects:
 
     @staticmethod
     def join(parts: Sequence["Objects"]) -> "Objects":
+        weights = {
+            name: torch.cat([part.weights.get(name, torch.ones_like(part.score)) for part in parts])
+            for name in dict.fromkeys(name for part in parts for name in part.weights)
+        }
         return Objects(
             torch.cat([part.classes for part in parts]),
             torch.cat([part.score for part in parts]),
             {name: torch.cat([part.fields[name] for part in parts]) for name in parts[0].fields},
             {name: torch.cat([part.known[name] for part in parts]) for name in parts[0].known},
+            weights,
         )
 
 

@@ -16,11 +16,12 @@ from obj2seq.tasks.metric import Metric
 from obj2seq.tasks.plugin_files import import_file
 from obj2seq.tasks.reader import Reader
 from obj2seq.tasks.spec import TaskSpec
+from obj2seq.tasks.teacher import Teacher
 
 Item = TypeVar("Item")
 
-_OWN_PARTS = "obj2seq.core.builtin"
-"""The plugin with our own parts. It is loaded by name, as an entry point is."""
+_OWN_PLUGINS = ("obj2seq.core.builtin", "obj2seq.plugins.teachers")
+"""Our own parts and teachers. They are loaded by name, as an entry point is."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ class Registry:
             self._manager.get_name(plugin): distribution.project_name
             for plugin, distribution in self._manager.list_plugin_distinfo()
         }
-        self._manager.register(import_module(_OWN_PARTS))
-        self._sources[_OWN_PARTS] = hooks.PROJECT
+        for module in _OWN_PLUGINS:
+            self._manager.register(import_module(module))
+            self._sources[module] = hooks.PROJECT
         plugins = [plugins] if isinstance(plugins, str | Path) else plugins
         given = (Path(p).expanduser().resolve() if isinstance(p, str | Path) else p for p in plugins)
         self._given = list(dict.fromkeys(given))
@@ -79,6 +81,7 @@ class Registry:
         self.kinds: Catalogue[type[Kind]] = self._collect("kind", lambda kind: kind.name)
         self.metrics: Catalogue[Metric] = self._collect("metric", lambda metric: metric.name)
         self.readers: Catalogue[Reader] = self._collect("reader", lambda reader: reader.name)
+        self.teachers: Catalogue[type[Teacher]] = self._collect("teacher", lambda teacher: teacher.name)
         self.specs: Catalogue[Path] = self._collect("spec", lambda path: path.stem)
         self.parts = self._collect_parts()
 

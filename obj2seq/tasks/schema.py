@@ -1,7 +1,7 @@
 """The schema: a model's classes and tasks, merged into one sequence of fields with weighted terms."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -171,7 +171,12 @@ class Schema:
 
     def read(self, table: Table, image: int) -> Objects:
         """An image's true objects of our classes, in its own pixels. Crowds are left out."""
+        return self.read_with_rows(table, image)[0]
+
+    def read_with_rows(self, table: Table, image: int) -> tuple[Objects, list[int]]:
+        """The same, and each object's position in the table."""
         classes: list[int] = []
+        rows = []
         values: dict[str, list[Tensor | None]] = {name: [] for name in self.fields}
         for row in table.rows(image) if self.fields else ():
             annotation = table.annotation(row)
@@ -187,6 +192,7 @@ class Schema:
                     read[BOX] = self.fields[name].kind.bounds(value)
             if read[BOX] is not None:
                 classes.append(position)
+                rows.append(row)
                 for name, value in read.items():
                     values[name].append(value)
         fields = {name: torch.zeros(len(classes), *field.kind.shape) for name, field in self.fields.items()}
@@ -196,7 +202,9 @@ class Schema:
         for name, column in values.items():
             if known[name].any():
                 fields[name][known[name]] = torch.stack([value for value in column if value is not None])
-        return Objects(torch.tensor(classes, dtype=torch.int64), torch.ones(len(classes)), fields, known)
+        return Objects(
+            torch.tensor(classes, dtype=torch.int64), torch.ones(len(classes)), fields, known
+        ), rows
 
     def transform(self, objects: Objects, affine: Affine) -> Objects:
         """Move every field through its kind."""
@@ -212,7 +220,7 @@ class Schema:
         for name, value in objects.fields.items():
             fields[name], still_known = self.fields[name].kind.crop(value, window)
             known[name] = objects.known[name] & still_known
-        return Objects(objects.classes, objects.score, fields, known)[geometry.area(fields[BOX]) > 0]
+        return replace(objects, fields=fields, known=known)[geometry.area(fields[BOX]) > 0]
 
     def write(self, objects: Objects, size: tuple[int, int]) -> list[dict[str, object]]:
         """Objects as the JSON of a record, for an image of this width and height."""

@@ -137,10 +137,16 @@ class Table:
     """[N] Every other key of the annotations, under COCO's names, with `attributes` flattened."""
     area_given: NDArray[np.bool_] = field(default_factory=lambda: np.ones(0, bool))
     """[N] Whether `area` is the data's own, and not taken from the box. Left out: all are."""
+    provenance: Column = field(default_factory=lambda: Column.of([]))
+    """[I] Where people have not labelled all of an image: the classes that models `searched` for, those that
+    are still `unknown`, and the `doubts`. `obj2seq label` records it. Left out: people labelled all."""
 
     def __post_init__(self) -> None:
         if not len(self.area_given):
             object.__setattr__(self, "area_given", np.ones(len(self.area), bool))
+        if not len(self.provenance):
+            empty = Column(np.zeros(len(self) + 1, np.int64), np.zeros(0, np.uint8))
+            object.__setattr__(self, "provenance", empty)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -177,6 +183,7 @@ class Table:
             sizes=self.sizes[chosen],
             listed=self.listed[chosen],
             tags=self.tags.take(chosen),
+            provenance=self.provenance.take(chosen),
             starts=starts,
             category=self.category[rows],
             box=self.box[rows],

@@ -96,7 +96,16 @@ def training_data(network: Network, sources: Sources, recipe: Recipe, seed: int)
         settings.unlabelled, sources.train, schema.names, familiar, settings.batch_size
     )
     resize = scaled_input(recipe.input, network.training_scale)
-    return TrainingData(sources.train, sources.weights, schema, resize, recipe.augment, seed, unlabelled)
+    return TrainingData(
+        sources.train,
+        sources.weights,
+        schema,
+        resize,
+        recipe.augment,
+        seed,
+        unlabelled,
+        settings.teacher_weight,
+    )
 
 
 def data_range(sources: Sources) -> PixelRange:

@@ -9,6 +9,7 @@ from obj2seq.checkpoints.freezing import Freeze
 from obj2seq.checkpoints.presets import merge
 from obj2seq.core.config import Architecture
 from obj2seq.data.augment import Augment
+from obj2seq.data.teacher_weights import TeacherWeight
 from obj2seq.data.unlabelled import Presence
 from obj2seq.inference.options import split_names
 from obj2seq.tasks.resize import Resize
@@ -64,6 +65,8 @@ class Training(Settings):
     """The decay that the weight average rises to; 0 turns averaging off."""
     late_share: Share = 0.1
     """The last share of the run, in which augmentation is milder."""
+    teacher_weight: TeacherWeight = 1.0
+    """How much a label from `obj2seq label` counts beside a person's: from 0 to 1, or `score` for its own."""
 
     accumulation: PositiveInt | None = None
     """Micro-batches a step in each process. Left out: the launcher's, or 1."""

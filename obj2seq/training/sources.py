@@ -12,7 +12,9 @@ import numpy as np
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.history import History, fingerprint
 from obj2seq.data.identity import shared_images
+from obj2seq.data.provenance import model_labelled
 from obj2seq.data.splits import evaluation_split, part, training_splits, without_trained
+from obj2seq.data.true_labels import true_labels
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.names import describe_matches, respelled
 from obj2seq.tasks.reader import Dataset
@@ -98,6 +100,8 @@ def split_weight(typed: str | Path) -> tuple[str | Path, float]:
 
 def _without(train: Table, val: Sequence[Table], notes: list[str]) -> Table:
     """A score on images that were trained on would mean nothing."""
+    if not val:
+        return train
     shared = np.any([shared_images(train, table) for table in val], axis=0)
     if shared.all():
         raise UserError(
@@ -113,10 +117,14 @@ def split_sources(datasets: list[Dataset], weights: list[float], history: Histor
     """`datasets` has one to train on for each weight, and then perhaps one to validate on."""
     history = history or History()
     to_train, to_validate = datasets[: len(weights)], datasets[len(weights) :]
-    trained, validated, remarks = [], [], []
-    for dataset in to_train:
-        train, own_val, remark = training_splits(dataset, not to_validate, history)
+    trained, own_vals, validated, remarks = [], [], [], []
+    by_model = [all(model_labelled(table).all() for table in own.splits.values()) for own in to_train]
+    for dataset, is_by_model in zip(to_train, by_model, strict=True):
+        # A set that a model labelled is validated on only if there is no other.
+        validate = not to_validate and (all(by_model) or not is_by_model)
+        train, own_val, remark = training_splits(dataset, validate, history)
         trained.append(train)
+        own_vals.append(own_val)
         validated += [] if own_val is None else [own_val]
         remarks.append(remark)
     for dataset in to_validate:
@@ -124,14 +132,13 @@ def split_sources(datasets: list[Dataset], weights: list[float], history: Histor
         val, remark = without_trained(evaluation_split(dataset, split)[0], dataset, history)
         validated.append(val)
         remarks.append(remark)
-    notes = [remark for remark in remarks if remark]
+    scored = [true_labels(table) for table in validated]
+    notes = [remark for remark in (*remarks, *(remark for _, remark in scored)) if remark]
     if len(datasets) > 1:
         # Each set is already apart from its own validation images.
-        others = (
-            validated if to_validate else validated[:at] + validated[at + 1 :] for at in range(len(trained))
-        )
+        others = ([val for val in validated if val is not own] for own in own_vals)
         trained = [_without(table, val, notes) for table, val in zip(trained, others, strict=True)]
-    return Sources(trained, weights, validated, datasets, notes, history)
+    return Sources(trained, weights, [table for table, _ in scored], datasets, notes, history)
 
 
 def open_sources(

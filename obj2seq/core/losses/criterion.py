@@ -16,7 +16,7 @@ from obj2seq.core.predictor.base import Estimates
 from obj2seq.core.scoring import Positives, scoring_for
 from obj2seq.core.tensors import clamped
 from obj2seq.core.truth import Matches, Truth
-from obj2seq.tasks.objects import Targets
+from obj2seq.tasks.objects import BOX, Targets
 from obj2seq.tasks.schema import Schema
 
 _LOG_FLOOR = math.log(1e-5)
@@ -96,7 +96,9 @@ class Criterion:
             column = torch.zeros_like(pairs.object)
             complete = targets.complete[detections.image, detections.classes][:, None]
         logits = torch.stack([layer.logits for layer in detections.layers])
-        positives = Positives(pairs.layer, pairs.query, column, estimates.iou)
+        weights = targets.objects.weights.get(BOX)
+        weight = None if weights is None else weights[pairs.object]
+        positives = Positives(pairs.layer, pairs.query, column, estimates.iou, weight)
         scoring = scoring_for(self.architecture.scoring)
         loss = scoring.loss(logits, positives, complete, truth.divisors, detections.buckets[0].shape[1])
         return [scoring.term], self.schema.weights[scoring.term].loss * loss[None]

@@ -8,11 +8,12 @@ from obj2seq.core.detections import Proposals
 from obj2seq.core.tensors import chunks, join
 from obj2seq.core.truth import Truth
 from obj2seq.tasks import geometry
-from obj2seq.tasks.objects import Targets
+from obj2seq.tasks.objects import BOX, Targets
 
 TOKENS_PER_OBJECT = 8
 _CANDIDATES = 256
 _BOX_WEIGHT = 5
+_TIE_BREAK = 1e-6
 
 
 def _tokens_inside(centres: Tensor, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,9 +43,14 @@ def _assign(proposals: Proposals, targets: Targets, boxes: Tensor) -> tuple[Tens
     chosen, overlap = candidates.gather(1, best), overlap.gather(1, best) * (fitness > 0)
 
     # A token that two objects want goes to the one that its box fits better.
+    claim = overlap
+    if (weights := targets.objects.weights.get(BOX)) is not None:
+        # A label comes before a doubt. Without ties, no token's loss is taken back twice.
+        precedence = (weights > 0) + _TIE_BREAK * torch.arange(len(weights), device=weights.device)
+        claim = (overlap + precedence[:, None]) * (fitness > 0)
     best_claim = overlap.new_zeros(images * tokens)
-    best_claim.scatter_reduce_(0, chosen.flatten(), overlap.flatten(), "amax")
-    fitness = fitness * (overlap >= best_claim[chosen])
+    best_claim.scatter_reduce_(0, chosen.flatten(), claim.flatten(), "amax")
+    fitness = fitness * (claim >= best_claim[chosen])
     share = fitness / fitness.amax(1, keepdim=True).clamp(min=1e-30)
     return chosen, share * overlap.amax(1, keepdim=True).clamp(min=0.1)
 
@@ -60,7 +66,11 @@ def proposal_losses(proposals: Proposals, truth: Truth) -> tuple[Tensor, Tensor]
         tokens, goal = _assign(proposals, targets, true_boxes)
         classes = targets.objects.classes[:, None]
         own = logits.flatten().gather(0, (tokens * logits.shape[2] + classes).flatten()).view_as(goal)
-        not_yet_counted = ~targets.complete[targets.image[:, None], classes] & (goal > 0)
+        complete = targets.complete[targets.image[:, None], classes]
+        not_yet_counted = ~complete & (goal > 0)
+        if (weights := targets.objects.weights.get(BOX)) is not None:
+            not_yet_counted = (weights[:, None] - complete.float()) * (goal > 0)
+            goal = goal * weights[:, None]
         score = score + (F.softplus(own) * not_yet_counted - own * goal).sum()
         boxes = proposals.box.flatten(0, 1).index_select(0, tokens.flatten()).unflatten(0, tokens.shape)
         box = ((1 - geometry.generalised_iou(geometry.from_centred(boxes), true_boxes[:, None])) * goal).sum()

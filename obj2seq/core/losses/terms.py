@@ -44,13 +44,14 @@ def field_losses(
     name: str, field: Field, passes: Sequence[Estimate], truth: Truth, objects: Tensor
 ) -> tuple[list[str], Tensor | None]:
     """The terms that have a weight, and their losses [terms, M] for estimates of the true `objects` [M]."""
-    terms = {key: term.distance for key, (term, weights) in field.terms.items() if weights.loss}
+    terms = {key: term.distance for key, (term, own) in field.terms.items() if own.loss}
     if not terms:
         return [], None
     scales = torch.stack([truth.loss_scales[key] for key in terms])
-    return list(terms), scales[:, None] * _distances(
-        list(terms.values()), name, passes, truth, objects, False
-    )
+    losses = scales[:, None] * _distances(list(terms.values()), name, passes, truth, objects, False)
+    if (weights := truth.targets.objects.weights.get(name)) is not None:
+        losses = losses * weights[objects]
+    return list(terms), losses
 
 
 def field_costs(name: str, field: Field, estimate: Estimate, truth: Truth, objects: Tensor) -> Tensor | None:

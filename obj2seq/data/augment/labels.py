@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from obj2seq.data.provenance import credits_of, provenance_of
+from obj2seq.data.teacher_weights import TeacherWeight, weighted, with_doubts
 from obj2seq.tasks import Affine, Objects, Table
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.schema import Schema
@@ -24,18 +26,19 @@ class Labels:
     objects: Objects
     regions: list[tuple[int, list[float]]]  # the class and box of crowds, and of objects that no task finds
     tags: frozenset[int]  # classes that are there, nobody knows where
+    unknown: frozenset[int] = frozenset()  # classes of its table that nobody has looked for in this image
 
     @property
     def classes(self) -> set[int]:
         return {*self.objects.classes.tolist(), *(position for position, _ in self.regions), *self.tags}
 
     @classmethod
-    def read(cls, schema: Schema, table: Table, image: int) -> "Labels":
+    def read(cls, schema: Schema, table: Table, image: int, teacher_weight: TeacherWeight = 1) -> "Labels":
         def known(categories: Sequence[int] | set[int]) -> set[int]:
             names = (table.categories[category].name for category in categories)
             return {schema.index[name] for name in names if name in schema.index}
 
-        objects = schema.read(table, image)
+        objects, rows = schema.read_with_rows(table, image)
         regions = [
             (position, table.box[row].tolist())
             for row in table.rows(image)
@@ -44,7 +47,15 @@ class Labels:
         ]
         located = {*objects.classes.tolist(), *(position for position, _ in regions)}
         tags = known(table.present(image)) - (located if table.listed[image] else set())
-        return cls(objects, regions, frozenset(tags))
+        provenance = provenance_of(table, image).spelled_as(schema.names)
+        objects = weighted(objects, schema, [credits_of(table, row) for row in rows], teacher_weight)
+        unknown = provenance.unknown
+        if schema.fields:
+            objects = with_doubts(objects, schema, provenance.doubts)
+        else:
+            unknown = [*unknown, *(doubt.class_name for doubt in provenance.doubts)]
+        positions = frozenset(schema.index[name] for name in unknown if name in schema.index)
+        return cls(objects, regions, frozenset(tags), positions)
 
 
 @dataclass(frozen=True)
@@ -91,13 +102,14 @@ class Cropping:
 
         A sliver is no object to be found, but its class is not absent either.
         """
-        present, possible, unlisted = set(labels.tags if whole else ()), set(labels.tags), set(labels.tags)
+        present = set(labels.tags if whole else ())
+        possible, unlisted = {*labels.tags, *labels.unknown}, {*labels.tags, *labels.unknown}
 
-        def note(position: int, box: list[float]) -> bool:
+        def note(position: int, box: list[float], weight: float = 1) -> bool:
             some, enough = self._shows(box, window)
             if some:
                 possible.add(position)
-            if enough:
+            if enough and weight:
                 present.add(position)
             return enough
 
@@ -108,8 +120,9 @@ class Cropping:
         objects = labels.objects
         if len(objects):
             objects = self.schema.transform(objects, Affine(torch.from_numpy(matrix.astype(np.float32))))
-            boxes = zip(objects.classes.tolist(), objects.fields[BOX].tolist(), strict=True)
-            kept = [row for row, (position, box) in enumerate(boxes) if note(position, box)]
+            weights = objects.weights[BOX].tolist() if BOX in objects.weights else [1] * len(objects)
+            entries = zip(objects.classes.tolist(), objects.fields[BOX].tolist(), weights, strict=True)
+            kept = [row for row, entry in enumerate(entries) if note(*entry)]
             if len(kept) < len(objects):
                 rows = torch.from_numpy(np.array(kept, np.int64))
                 objects = objects.map(lambda tensor: tensor.index_select(0, rows))

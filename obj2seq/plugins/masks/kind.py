@@ -67,6 +67,10 @@ class Mask(Kind):
         patch, corner = patches.pasted(value, size)
         return encoding.encode(patch > 0.5, corner, size)
 
+    def as_label(self, written: Any, category: Category) -> dict[str, Any]:
+        # Other tools look for an object's mask under COCO's key.
+        return {self.options.source or ("segmentation" if self.field == "mask" else self.field): written}
+
     def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
         return {"segmentation": entry[self.field], "score": entry["score"]}
 

@@ -83,6 +83,13 @@ class OrientedBox(Kind):
         corners = self.rectangle(annotation)
         return None if corners is None else torch.from_numpy(corners).float()
 
+    def as_label(self, written: Any, category: Category) -> dict[str, Any]:
+        """A polygon, as tools show it, unless the model's own data had a key for oriented boxes."""
+        corners = np.round(written, 2)
+        if self.options.source in (None, "segmentation", "rotation"):
+            return {"segmentation": [corners.ravel().tolist()]}
+        return {self.options.source: corners.tolist()}
+
     def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
         """COCO has no oriented boxes, so this is a polygon. pycocotools reads one only beside its `bbox`."""
         corners = np.reshape(entry[self.field], (-1, 2))

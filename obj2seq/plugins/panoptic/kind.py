@@ -69,6 +69,9 @@ class Segment(Mask):
             return image.expand_as(frame.box)
         return enlarged(geometry.clip(super().region(frame), image), 1)
 
+    def describe_class(self, class_name: str) -> dict[str, Any]:
+        return {"isthing": int(class_name not in (self.options.stuff or []))}
+
     def whole(self, annotation: Annotation) -> RunLengths | None:
         raw = self.find(annotation)
         if not (isinstance(raw, dict) and "file" in raw):

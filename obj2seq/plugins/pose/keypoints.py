@@ -132,15 +132,41 @@ class Keypoints(Kind):
         points = value.tolist()
         return [points[slot] for slot in self.slots(class_name)]
 
+    def _in_order_of(self, category: Category, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A class's points [K, 3] as the data orders them. Those that only the data has are zeros."""
+        names = self.skeleton(category.name).names
+        if set(names).isdisjoint(data_names(category)):
+            return points
+        by_name = dict(zip(names, points, strict=True))
+        return np.array([by_name.get(name, np.zeros(3)) for name in data_names(category)])
+
+    def as_label(self, written: Any, category: Category) -> dict[str, Any]:
+        """Points of low confidence stay unlabelled."""
+        points = self._in_order_of(category, as_points(written, len(self.slots(category.name))))
+        if data_names(category) and len(points) != len(data_names(category)):
+            return {}  # The data means other points by this key.
+        visible = np.column_stack([points[:, :2].round(2), np.full(len(points), 2)])
+        labelled = np.where(points[:, 2:] >= DRAWN_FROM, visible, 0)
+        return {self.options.source or self.field: labelled.ravel().tolist()} if labelled.any() else {}
+
+    def describe_class(self, class_name: str) -> dict[str, Any]:
+        own, slots = self.skeleton(class_name), self.slots(class_name)
+        description = {
+            "keypoints": own.names,
+            "skeleton": [[own.names.index(name) + 1 for name in edge] for edge in own.skeleton],
+            "sigmas": [self.sigmas[slot] for slot in slots],
+        }
+        mirrored = [self._mirrored[slot] for slot in slots]
+        if self.options.flip_pairs and set(mirrored) == set(slots):
+            description["flip_idx"] = [slots.index(slot) for slot in mirrored]
+        return description
+
     def coco_result(self, entry: dict[str, Any], category: Category) -> dict[str, Any]:
         """The points in the data's order. A box beside them would change COCO's figures by size."""
         names = self.skeleton(entry["class"]).names
         points = as_points(entry[self.field], len(names))
         score = pose_score(entry["score"], points)
-        if not set(names).isdisjoint(data_names(category)):
-            by_name = dict(zip(names, points, strict=True))
-            points = np.array([by_name.get(name, np.zeros(3)) for name in data_names(category)])
-        return {"keypoints": points.round(2).ravel().tolist(), "score": score}
+        return {"keypoints": self._in_order_of(category, points).round(2).ravel().tolist(), "score": score}
 
     def draw(self, pen: Pen, written: Any, class_name: str) -> None:
         own = self.skeleton(class_name)

@@ -1,0 +1,1 @@
+"""Teachers filling in a data set, and finding the labels that are likely to be wrong."""
