@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from obj2seq.data import cache
-from obj2seq.data.problems import refuse_fatal, summarise  # noqa: F401
 from obj2seq.data.provenance import with_provenance
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.recognition import recognise

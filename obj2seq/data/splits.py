@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from obj2seq.data.dataset import refuse_fatal
 from obj2seq.data.history import History, fingerprint
 from obj2seq.data.holdout import SHARE, Mask, choose_held_out, last_images
 from obj2seq.data.identity import first_copies, shared_images
+from obj2seq.data.problems import refuse_fatal
 from obj2seq.data.provenance import model_labelled
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.reader import Dataset

@@ -9,8 +9,9 @@ from typing import TypeVar
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import Scores
 from obj2seq.data.check import check_labels
-from obj2seq.data.dataset import open_dataset, refuse_fatal
+from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
+from obj2seq.data.problems import refuse_fatal
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.data.splits import evaluation_split
 from obj2seq.data.true_labels import true_labels

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from pydantic_core import from_json
 
 from obj2seq.data.check import check_labels
-from obj2seq.data.dataset import refuse_fatal
+from obj2seq.data.problems import refuse_fatal
 from obj2seq.engine.terminal import note, some
 from obj2seq.evaluation.predictions import Predicted
 from obj2seq.evaluation.scores import compare_classes

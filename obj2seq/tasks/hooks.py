@@ -13,6 +13,7 @@ from obj2seq.tasks.teacher import Teacher
 
 PROJECT = "obj2seq"
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""The decorator that marks a plugin's function as one of the hooks."""
 _hookspec = pluggy.HookspecMarker(PROJECT)
 
 

@@ -17,6 +17,7 @@ Change = Literal["move", "scale", "flip", "turn", "colour"]
 """What augmentation may do: shift, crop and tile; zoom; mirror left to right; quarter turns; recolour."""
 
 ALL_CHANGES: frozenset[Change] = frozenset(get_args(Change))
+"""For `Kind.survives`, where `transform` keeps a label true under every change."""
 
 Distance = Callable[[Estimate, Tensor, Frame], Tensor]
 """`distance(estimate, truth, frame)` gives one number for each object. See `Term.distance`."""
