@@ -59,7 +59,9 @@ def _entries(body: list[ast.stmt], lines: list[str]) -> Iterator[tuple[str, Entr
 
 
 def _is_shown(name: str, entry: Entry) -> bool:
-    return not name.startswith("_") or (name.startswith("__") and bool(entry.text))
+    if name.startswith("__") or entry.signature.startswith(f"{name} = "):
+        return bool(entry.text)  # Without a text of its own, it only gives an inherited member its value.
+    return not name.startswith("_")
 
 
 def _find(module_name: str, name: str) -> Entry:

@@ -40,9 +40,11 @@ class Objects:
         return fields[name]
 
     def __getitem__(self, rows: Tensor | slice | list[int]) -> "Objects":
+        """The objects in these rows, with all their fields."""
         return self.map(lambda tensor: tensor[rows])
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Objects":
+        """Apply a function to every tensor, for example to move them to a device."""
         return Objects(
             function(self.classes),
             function(self.score),
@@ -52,10 +54,12 @@ class Objects:
         )
 
     def with_fields(self, fields: dict[str, Tensor]) -> "Objects":
+        """The same objects, with these fields added or replaced."""
         return replace(self, fields=self.fields | fields)
 
     @staticmethod
     def join(parts: Sequence["Objects"]) -> "Objects":
+        """The objects of all parts, in their order. The parts have the same fields."""
         weights = {
             name: torch.cat([part.weights.get(name, torch.ones_like(part.score)) for part in parts])
             for name in dict.fromkeys(name for part in parts for name in part.weights)
@@ -78,6 +82,7 @@ class Images:
     padded: bool = False  # whether any image is smaller than the canvas
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Images":
+        """Apply a function to every tensor."""
         return Images(function(self.pixels), function(self.sizes), self.padded)
 
 
@@ -98,6 +103,7 @@ class Targets:
         return Targets(self.objects, self.image, *flags, presumed=presumed)  # type: ignore[misc]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
+        """Apply a function to every tensor."""
         changed = self._with_flags(function)
         return replace(changed, objects=self.objects.map(function), image=function(self.image))
 
@@ -110,14 +116,16 @@ class Targets:
 class Batch:
     """One forward pass's worth of training data."""
 
-    images: Images
-    targets: Targets
+    images: Images  # after augmentation
+    targets: Targets  # in the pixels of those images
     names: list[str]  # the image files, for messages
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        """Apply a function to every tensor."""
         return Batch(self.images.map(function), self.targets.map(function), self.names)
 
     def pin_memory(self) -> "Batch":
+        """A copy in page-locked memory, which a GPU reads without the host waiting. `DataLoader` calls it."""
         return self.map(Tensor.pin_memory)
 
 

@@ -36,6 +36,9 @@ from obj2seq.training.state import NETWORK, network_weights, restore_state
 from obj2seq.training.trainer import Trainer, seed_torch
 from obj2seq.training.validation import Validator
 
+_FOR_BUILDING = ("model.", "tasks", "specs", "train.freeze", "train.head", "train.likeness")
+"""How the keys begin of the settings that a network is built from."""
+
 
 def _launcher_settings(processes: Processes) -> dict[str, Any]:
     launch, from_environment = processes.launch, processes.accelerator.gradient_accumulation_steps
@@ -47,11 +50,7 @@ def _launcher_settings(processes: Processes) -> dict[str, Any]:
 def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: Processes) -> Network:
     """A copy of the user's network, set up for this run."""
     for key in overrides.values:
-        if key.partition(".")[0] in ("model", "tasks", "specs") or key in (
-            "train.freeze",
-            "train.head",
-            "train.likeness",
-        ):
+        if key.startswith(_FOR_BUILDING):
             raise UserError(f"{key}: the network is built already. Give this to create_model.")
     refuse_rebuilt(module)
     fit_to_data(module, sources)
@@ -82,17 +81,37 @@ def _new_start(
     return Start(Plan.of(network), weights, Progress(seconds=setup_of(network).seconds))
 
 
-def _run(network: Network, start: Start, sources: Sources, seed: int, processes: Processes, out: Path) -> Run:
+def _restored_network(
+    start: Start, overrides: Overrides, registry: Registry, folder: RunFolder, module: Network | None
+) -> Network:
+    """The plan's network with the start's weights. A copy of the user's `module` keeps their hooks."""
+    plan = start.plan.model_copy(update={"recipe": overrides.adjust(start.plan.recipe)})
+    return plan.network(network_weights(start.state), registry, folder.path / STATE, copy.deepcopy(module))
+
+
+def _loop(
+    network: Network,
+    start: Start,
+    sources: Sources,
+    seed: int,
+    processes: Processes,
+    folder: RunFolder,
+    callbacks: list[Callback],
+) -> Loop:
     recipe, progress = setup_of(network).recipe, start.progress
     trainer = Trainer(network, processes, seed)
     fuse_frozen_backbone(network, processes.dtype)
     if progress.step:
         restore_state(trainer, start.state, progress.loss_scale)
-        processes.note(f"Continuing the run in {out} from step {progress.step:,}.")
+        processes.note(f"Continuing the run in {folder.path} from step {progress.step:,}.")
     start.state.clear()  # It is as large as four networks.
+
+    history = start.plan.checkpoint
+    sources = sources.after(history.trained_on, history.held_out).spelled_as(network.schema.names)
     data = training_data(network, sources, recipe, seed)
     schedule = Schedule(recipe.train, len(data), saved_at=progress.seconds)
-    return Run(out, progress, data, processes, trainer, schedule)
+    run = Run(folder.path, progress, data, processes, trainer, schedule)
+    return Loop(run, Validator.of(network, sources, processes), folder, callbacks)
 
 
 def _users_callbacks(given: Callback | Iterable[Callback], registry: Registry) -> list[Callback]:
@@ -173,16 +192,10 @@ def train(
         with closing(folder):
             start = processes.from_main(begin)
             if isinstance(start, Start):
-                plan = start.plan.model_copy(update={"recipe": overrides.adjust(start.plan.recipe)})
-                blank = copy.deepcopy(module)  # which keeps the user's hooks
-                network = plan.network(network_weights(start.state), registry, folder.path / STATE, blank)
-                sources = sources.after(plan.checkpoint.trained_on, plan.checkpoint.held_out)
-                spelled = sources.spelled_as(network.schema.names)
-                run = _run(network, start, spelled, seed, processes, folder.path)
+                network = _restored_network(start, overrides, registry, folder, module)
                 display = [ProgressDisplay()] if progress and processes.is_main else []
                 every_callback = [SymmetryTrial(), Trackers(), *display, *own_callbacks]
-                validator = Validator.of(network, spelled, processes)
-                scores = Loop(run, validator, folder, every_callback).to_the_end()
+                scores = _loop(network, start, sources, seed, processes, folder, every_callback).to_the_end()
             else:
                 processes.note(
                     f"The run in {folder.path} is already finished. Choose another --out to train anew."

@@ -46,7 +46,8 @@ def test_the_parts_are_torchs_own_and_what_they_learn_is_saved(network, runs, re
 def test_a_trained_model_needs_no_data_and_can_be_trained(finished, runs):
     network = obj2seq.create_model(finished)
     assert same(network.state_dict(), runs.weights(finished))
-    assert network.training and all(parameter.requires_grad for parameter in network.parameters())
+    as_new = obj2seq.create_model("nano", runs.data, settings=runs.settings)
+    assert network.training and network.parameter_roles() == as_new.parameter_roles()
     groups = obj2seq.create_optimizer(network, lr=1.0).param_groups
     assert {(group["lr"], group["muon"]) for group in groups} == {(0.2, False)}
 

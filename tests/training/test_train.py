@@ -112,8 +112,8 @@ def test_default_tasks_are_those_with_labels_and_limits_follow_the_data(runs, tm
     def crowd_without_keypoints(name, content):
         for entry in content["annotations"]:
             entry.pop("keypoints", None)
-        first = content["annotations"][0]
-        content["annotations"] += [first | {"id": 900 + n, "bbox": [n, n, 20, 20]} for n in range(16)]
+        ids = {key: content["annotations"][0][key] for key in ("image_id", "category_id")}
+        content["annotations"] += [ids | {"id": 900 + n, "bbox": [n, n, 20, 20]} for n in range(16)]
 
     data = edited(runs, tmp_path / "data", crowd_without_keypoints)
     for path in data.rglob("person_keypoints*"):
