@@ -50,6 +50,11 @@ def _joined(parts: Sequence[Label]) -> list[Label]:
     ]
 
 
+def _outline_bounds(label: Label) -> shapes.Box | None:
+    # Its other keys are the user's, and have not been checked yet.
+    return shapes.bounds({"segmentation": label.fields.get("segmentation")})
+
+
 def _attach(dot: Shape, owner: Label) -> None:
     owner.points = owner.points or {}
     if dot.label.name in owner.points:
@@ -114,7 +119,7 @@ class _Assembly:
         if not dots or len(image.labels) > MAX_OBJECTS_PER_IMAGE:
             return
         bodies = list(image.labels)
-        boxes = np.array([body.box or shapes.bounds(body.fields) or [np.nan] * 4 for body in bodies]).reshape(
+        boxes = np.array([body.box or _outline_bounds(body) or [np.nan] * 4 for body in bodies]).reshape(
             -1, 4
         )
         for dot in dots:
