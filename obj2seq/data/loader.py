@@ -35,6 +35,9 @@ _WORTH_SHRINKING = 1.4
 _MOST_DAMAGED = 0.01
 """The share of the images that may turn out to be unreadable before a run is stopped."""
 
+_ROUND_SAMPLES = 48
+"""Where samples are repeated, about so many come before the first comes again."""
+
 _TRIES = 3
 """So many unreadable images in a row mean a failing disk rather than a damaged file."""
 
@@ -82,6 +85,7 @@ class TrainingData(Dataset[Sample]):
         self._damaged: set[str] = set()
         self._mirrored_classes: set[int] = set()
         self._classes = set(np.flatnonzero(np.any(self._labelled, 0)).tolist())
+        self._repeats, self._round = 1, 1
         self.revision = 0  # It changes whenever the samples do.
         self.share_cache(1)
 
@@ -119,6 +123,10 @@ class TrainingData(Dataset[Sample]):
             self._augment = self._augment.model_copy(update={"turn": True})
             self._style = self._new_style()
             self.revision += 1
+
+    def repeat(self, times: int, batch_size: int) -> None:
+        """Give every round of a few whole batches so many times in a row, augmented in the same way."""
+        self._repeats, self._round = times, max(_ROUND_SAMPLES // batch_size, 1) * batch_size
 
     def _may_mirror(self, labels: Labels) -> bool:
         if self._augment.flip != "auto":
@@ -178,6 +186,7 @@ class TrainingData(Dataset[Sample]):
         return source
 
     def sample(self, index: int, late: bool = False) -> Sample:
+        index = index // (self._repeats * self._round) * self._round + index % self._round
         random = Random(f"{self._seed} {index}")
         table, number = self._stream[index]
 

@@ -22,7 +22,7 @@ from obj2seq.training.callbacks.trackers import Trackers
 from obj2seq.training.callbacks.trial import SymmetryTrial
 from obj2seq.training.drafts import derive_recipe, training_data
 from obj2seq.training.folder import STATE, RunFolder, Start
-from obj2seq.training.frozen_backbone import fuse_frozen_backbone
+from obj2seq.training.frozen import cache_frozen_detector, fuse_frozen_backbone
 from obj2seq.training.identity import run_identity
 from obj2seq.training.library import DEFAULT_PRESET, Data, fit_to_data, listed, refuse_rebuilt
 from obj2seq.training.loop import Loop
@@ -101,6 +101,8 @@ def _loop(
     recipe, progress = setup_of(network).recipe, start.progress
     trainer = Trainer(network, processes, seed)
     fuse_frozen_backbone(network, processes.dtype)
+    if recipe.train.repeats > 1:
+        cache_frozen_detector(network, processes.count)
     if progress.step:
         restore_state(trainer, start.state, progress.loss_scale)
         processes.note(f"Continuing the run in {folder.path} from step {progress.step:,}.")
@@ -109,6 +111,7 @@ def _loop(
     history = start.plan.checkpoint
     sources = sources.after(history.trained_on, history.held_out).spelled_as(network.schema.names)
     data = training_data(network, sources, recipe, seed)
+    data.repeat(recipe.train.repeats, recipe.train.batch_size)
     schedule = Schedule(recipe.train, len(data), saved_at=progress.seconds)
     run = Run(folder.path, progress, data, processes, trainer, schedule)
     return Loop(run, Validator.of(network, sources, processes), folder, callbacks)

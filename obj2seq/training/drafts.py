@@ -9,6 +9,8 @@ import torch
 from obj2seq.checkpoints import presets, transfer
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.freezing import trained_classes
+from obj2seq.checkpoints.importers.published import FINE_TUNE
+from obj2seq.checkpoints.keeping import is_light
 from obj2seq.core.branches import MULTIPLE
 from obj2seq.core.network import Network
 from obj2seq.data.images import find_range
@@ -17,12 +19,16 @@ from obj2seq.data.unlabelled import Unlabelled, presences
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import PixelRange, Resize
 from obj2seq.training import defaults
+from obj2seq.training.frozen import is_detector_frozen
 from obj2seq.training.overrides import Overrides
-from obj2seq.training.recipe import Recipe
+from obj2seq.training.recipe import Recipe, nest
 from obj2seq.training.setup import Setup, attach, setup_of
 from obj2seq.training.sources import Sources
 
 Note = Callable[[str], None]
+
+_REPEATS = 3
+_FIELD_RATE = 2e-3  # The preset's own rate suits a detector that is trained too.
 
 
 @dataclass(frozen=True)
@@ -76,12 +82,22 @@ def _for_frozen_detector(network: Network, typed: Collection[str]) -> dict[str, 
     return {key: value for key, value in changes.items() if f"augment.{key}" not in typed}
 
 
+def _for_large_frozen_detector(given: dict[str, Any], setup: Setup) -> dict[str, Any]:
+    """On a CPU it takes most of a step's time, so a run by the clock gets more steps from each batch."""
+    changes: dict[str, Any] = {}
+    if given.get("train", {}).get("minutes") and setup.preset == FINE_TUNE:
+        changes = {"train.repeats": _REPEATS, "train.lr": _FIELD_RATE}
+    return {key: value for key, value in changes.items() if key not in setup.typed}
+
+
 def derive_recipe(network: Network, sources: Sources, device: torch.device, processes: int) -> Recipe:
     """The network's settings, with all that they leave out chosen for this data and these devices."""
     setup = setup_of(network)
     given = setup.given
     if not trained_classes(network):
         given = presets.merge(given, {"augment": _for_frozen_detector(network, setup.typed)})
+    if device.type == "cpu" and is_detector_frozen(network) and not is_light(network):
+        given = presets.merge(given, nest(_for_large_frozen_detector(given, setup)))
     statistics = defaults.DataStatistics.of(sources.train, network.schema)
     recipe = defaults.complete(given, statistics, device, processes, setup.typed, network.training_scale)
     presences(recipe.train.unlabelled, network.schema.names)  # which refuses unknown names

@@ -29,7 +29,7 @@ from obj2seq.tasks.matching import UNMATCHED, box_overlaps, match_greedily
 from obj2seq.tasks.objects import BOX, Objects
 from obj2seq.tasks.schema import Schema
 from obj2seq.training.drafts import Job, training_data
-from obj2seq.training.frozen_backbone import fuse_frozen_backbone
+from obj2seq.training.frozen import fuse_frozen_backbone
 from obj2seq.training.optimizer import create_optimizer
 from obj2seq.training.setup import setup_of
 from obj2seq.training.sources import Sources
@@ -63,7 +63,9 @@ def _average_precision(sightings: Sequence[_Sighting], true_class: int, found_cl
     truths = [each.truth.box[each.truth.classes == true_class] for each in own]
     found = [each.found[each.found.classes == found_class] for each in own]
     scores = np.concatenate([objects.score.numpy() for objects in found])
-    overlaps = [box_overlaps(objects.box, truth) for objects, truth in zip(found, truths, strict=True)]
+    overlaps = [
+        box_overlaps(objects.box.numpy(), truth.numpy()) for objects, truth in zip(found, truths, strict=True)
+    ]
     averages = []
     for least in _OVERLAPS:
         hits = np.concatenate([match_greedily(of_image, least) != UNMATCHED for of_image in overlaps])
@@ -87,7 +89,9 @@ def _candidates(sightings: Sequence[_Sighting], true_class: int) -> list[int]:
     """The model's classes that lie on any object of this one."""
     classes: set[int] = set()
     for each in sightings:
-        overlaps = box_overlaps(each.found.box, each.truth.box[each.truth.classes == true_class])
+        overlaps = box_overlaps(
+            each.found.box.numpy(), each.truth.box[each.truth.classes == true_class].numpy()
+        )
         classes.update(each.found.classes.numpy()[(overlaps >= _OVERLAPS[0]).any(1)].tolist())
     return sorted(classes)
 

@@ -48,6 +48,8 @@ class Training(Settings):
     unlabelled: Presence | dict[str, Presence] = "auto"
     """Among several data sets, what a class is in those that do not label it: `absent`, `unknown`, or with
     `auto` absent except in the images where the model sees it. It may also be given by class name."""
+    repeats: PositiveInt = 1
+    """How often each batch comes, a few steps apart. A frozen detector on a CPU runs only once for it."""
     weight_decay: NonNegativeFloat = 1e-4
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     clip: NonNegativeFloat = 0.1
