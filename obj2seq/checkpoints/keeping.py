@@ -105,9 +105,10 @@ def _member_architectures(
     base: Network, schemas: Sequence[Schema], for_fields: Sequence[Architecture] | None
 ) -> list[Architecture]:
     architectures = []
-    for member, schema, given in zip(base.members, schemas, for_fields or base.members, strict=False):
+    for position, member in enumerate(base.members):
+        schema = schemas[position]
         gains_field = schema.fields.keys() - member.schema.fields.keys()
-        own = given if gains_field and isinstance(given, Architecture) else member.architecture
+        own = for_fields[position] if gains_field and for_fields else member.architecture
         architectures.append(transfer.with_new_fields_parallel(own, member, schema))
     return architectures
 

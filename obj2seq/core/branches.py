@@ -21,6 +21,7 @@ from obj2seq.core.losses.criterion import Losses
 from obj2seq.core.network import Network
 from obj2seq.core.postprocess import Prediction, Request
 from obj2seq.core.tensors import send
+from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 from obj2seq.tasks.schema import Schema
 
@@ -38,6 +39,8 @@ def member_schemas(architecture: Architecture, schema: Schema) -> list[Schema]:
     branches = architecture.branches
     if not branches:
         return [schema]
+    if strange := [name for branch in branches for name in branch.classes if name not in schema.index]:
+        raise UserError(f"The model's config is damaged: a branch has the unknown class '{strange[0]}'.")
     classes = [schema.names[: branches[0].earlier_classes], *(branch.classes for branch in branches)]
     later = [{name for own in classes[at + 1 :] for name in own} for at in range(len(classes))]
     return [schema.only(own, without_objects=others) for own, others in zip(classes, later, strict=True)]

@@ -30,7 +30,7 @@ def _cover(start: Tensor, end: Tensor, cells: int) -> Tensor:
     """How much of each of a row's cells lies between `start` and `end` [B, M], in units of the row."""
     edges = torch.arange(cells, device=start.device)
     inside = torch.minimum(end[..., None] * cells, edges + 1) - torch.maximum(start[..., None] * cells, edges)
-    inside = inside.clamp(min=0)
+    inside = inside.clamp(min=0.0)
     return inside / inside.sum(-1, keepdim=True).clamp(min=1e-6)
 
 

@@ -98,9 +98,9 @@ class Targets:
     presumed: Tensor | None = None  # [B, K] bool, `absent` only since the image's set does not label it
 
     def _with_flags(self, function: Callable[[Tensor], Tensor]) -> "Targets":
-        flags = (function(flag) for flag in (self.present, self.absent, self.complete))
+        present, absent, complete = map(function, (self.present, self.absent, self.complete))
         presumed = None if self.presumed is None else function(self.presumed)
-        return Targets(self.objects, self.image, *flags, presumed=presumed)  # type: ignore[misc]
+        return Targets(self.objects, self.image, present, absent, complete, presumed)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Targets":
         """Apply a function to every tensor."""

@@ -10,6 +10,7 @@ from obj2seq.core.config import BranchSettings
 from obj2seq.core.network import Network
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.training import defaults
@@ -104,7 +105,7 @@ def with_additions(base: Checkpoint, data: Schema, job: Job, is_asked_for: bool)
     additions = Additions.of(old, data)
     schema = merged_schema(old, data, job)
     classes = [name for name in schema.names if name in {*additions.to_detect, *additions.tags}]
-    fields = [name for name in schema.fields if name not in old.fields]
+    fields = [name for name in schema.fields if name not in old.fields and name != BOX]
     if not classes and not fields:
         raise UserError(
             "The model has every class and field of the data already, so keeping them all leaves nothing to "

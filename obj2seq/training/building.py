@@ -120,7 +120,9 @@ def _without_unseen(schema: Schema, old: Schema, job: Job) -> Schema:
 def _from_trained(base: Checkpoint, job: Job, keep: bool) -> Network:
     old, note = base.network.schema, job.note
     # A published recipe's specs describe its own classes, such as COCO's 17 points.
-    settings = own_settings(base) | ({"specs": {}} if keep else {})
+    settings = own_settings(base)
+    if keep:
+        settings.pop("specs", None)
     recipe = Recipe.model_validate(job.overrides.over(settings, base.preset))
     freeze, head = recipe.train.freeze, recipe.train.head
     if keep and (freeze not in ("auto", "old") or head != "auto"):

@@ -33,7 +33,9 @@ class _FusedForward:
 def fuse_frozen_backbone(network: Network, dtype: torch.dtype) -> None:
     """On a CPU. The backbone's own weights stay, for checkpoints, and must not be changed afterwards."""
     for module in network.modules() if network.device.type == "cpu" else ():
-        if isinstance(module, TimmBackbone) and not any(p.requires_grad for p in module.parameters()):
+        if not isinstance(module, TimmBackbone) or module._compiled_call_impl is not None:
+            continue  # One that is compiled is fused by the compiler.
+        if not any(parameter.requires_grad for parameter in module.parameters()):
             module.forward = _FusedForward(module, dtype)  # type: ignore[method-assign]
 
 

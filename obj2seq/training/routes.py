@@ -108,7 +108,8 @@ def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job:
         return ready(new_head(base, schema, job), base, job)
 
     race = Race(schema, job, job.overrides.values.get("train.minutes"))
-    own = race.try_own_head(base, matches)
+    resize = Recipe.model_validate(job.overrides.over(own_settings(base), base.preset)).input
+    own = race.try_own_head(replace(base, resize=resize), matches)
     said = f"On {len(own.images)} training images the model's own head scores {own.precision:.0f} AP"
     network = ready(new_head(base, schema, job), base, job)
     if own.is_hopeless:
@@ -127,10 +128,14 @@ def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job:
 def _say_what_goes(old: Schema, new: Schema, matches: transfer.Origins, job: Job) -> None:
     if respelled := {name: other for name, other in matches.items() if name != other}:
         job.note(describe_matches(respelled))
-    job.note(f"Trained and scored: the data's classes ({some(new.names)}); the model had {len(matches):,}.")
+    job.note(f"Trained and scored: the data's classes ({some(new.names)}); {len(matches):,} were known.")
     classes = [name for name in old.names if name not in matches.values()]
     lost = [f"{len(classes):,} of the model's classes ({some(classes)})"] if classes else []
     lost += [f"the field {name}" for name in old.fields if name not in new.fields]
+    for name in (name for name in old.fields if name in new.fields):
+        had, has = set(keeping.classes_with(old, name)), set(keeping.classes_with(new, name))
+        if losing := [own for own, other in matches.items() if other in had and own not in has]:
+            lost.append(f"the field {name} of {some(losing)}")
     if lost:
         job.note(f"Dropped, since the data does not label them: {', '.join(lost)}. --keep would keep them.")
 

@@ -15,8 +15,10 @@ from safetensors.torch import load_file
 import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import save
+from obj2seq.cli.info import card
 from obj2seq.core.network import Request
 from obj2seq.inference.batches import as_images
+from obj2seq.inference.explain import explain
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.resize import Resize
@@ -72,6 +74,15 @@ def test_keep_can_be_repeated_and_changes_no_output(detr, twice_added):
     assert len({entry.id for entry in model.schema.classes}) == len(model.classes)
     with_points = {entry["class"] for entry in outputs(second)[1] if "keypoints" in entry}
     assert with_points == {"tube"}
+
+
+def test_evaluate_and_info_take_a_model_with_branches(twice_added, squares, capsys):
+    assert "detection" in obj2seq.evaluate(twice_added[1], squares(["CELL"]), progress=False)
+    assert "'CELL' is 'cell'" in capsys.readouterr().err
+    assert card(str(twice_added[1]), size=64)["Branches"] == "tube; cell, dot"
+    model = obj2seq.load(twice_added[1], "cpu")
+    result = model.predict(PHOTO, classes=["tube"], threshold=0)
+    assert len(list(explain(model.runner(), result))) == 1
 
 
 def test_a_model_with_branches_takes_classes_and_top(twice_added):
@@ -143,13 +154,35 @@ def test_kept_classes_keep_thresholds_and_range_and_match_loosely(
     assert "'STAR' is 'star'" in capsys.readouterr().err
 
 
-def test_tags_alone_keep_everything(untrained, tmp_path):
-    for name, number in ((name, number) for name in ("day", "night") for number in range(4)):
+def write_tags(tmp_path, names):
+    for name, number in ((name, number) for name in names for number in range(4)):
         (tmp_path / "tags" / name).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (40, 40), (len(name) * 40, number, 0)).save(
             tmp_path / "tags" / name / f"{number}.png"
         )
-    train(tmp_path / "tags", tmp_path / "run", untrained)
+    return tmp_path / "tags"
+
+
+def test_a_tag_keeps_its_label_when_it_gains_objects(detr, squares, tmp_path):
+    tags = obj2seq.create_model(detr, write_tags(tmp_path, ["star", "bar"]))
+    assert tags.schema.names == ["bar", "star"] and not tags.schema.fields
+    obj2seq.save(tags, tmp_path / "base")
+    train(squares(["star"]), tmp_path / "run", tmp_path / "base", keep=True)
+    labels, objects = outputs(tmp_path / "run")
+    assert labels == outputs(tmp_path / "base")[0] and {entry["class"] for entry in objects} == {"star"}
+
+
+def test_a_field_of_kept_classes_and_a_new_class_are_added_at_once(twice_added, squares, tmp_path):
+    train(squares(["cell", "star", "kite"], points=3), tmp_path, twice_added[1], keep=True)
+    labels, objects = outputs(twice_added[1])
+    new_labels, new_objects = outputs(tmp_path, list(labels))
+    assert {entry["class"] for entry in new_objects if entry.pop("keypoints_2", None)} <= {"cell", "star"}
+    assert (new_labels, new_objects) == (labels, objects)
+    assert all("keypoints_2" in entry for entry in outputs(tmp_path, ["cell", "kite"])[1])
+
+
+def test_tags_alone_keep_everything(untrained, tmp_path):
+    train(write_tags(tmp_path, ["day", "night"]), tmp_path / "run", untrained)
     assert_kept(untrained, tmp_path / "run")
     assert obj2seq.load(tmp_path / "run").classes[-2:] == ["day", "night"]
 
