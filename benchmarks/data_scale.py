@@ -115,8 +115,8 @@ def worker_memory(table, schema) -> list[int]:
 
 
 def measure(folder: Path, epoch: bool = False) -> dict[str, object]:
-    from obj2seq.data.check import check_labels
     from obj2seq.data.dataset import open_dataset
+    from obj2seq.data.label_checks import check_labels
     from obj2seq.data.problems import refuse_fatal
     from obj2seq.data.splits import training_splits
     from obj2seq.tasks.registry import Registry

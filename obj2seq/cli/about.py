@@ -79,7 +79,7 @@ def tasks(plugins: Plugins = None) -> None:
     Example:
       obj2seq tasks --plugin my_task.py
     """
-    from obj2seq.cli.info import catalogue
+    from obj2seq.cli.installation import catalogue
 
     for title, rows in catalogue(plugins or ()).items():
         print_table([title, "Plugin", "About"], rows)
@@ -101,7 +101,8 @@ def info(
       obj2seq info
       obj2seq info small --size 640
     """
-    from obj2seq.cli.info import card, installation
+    from obj2seq.cli.info import card
+    from obj2seq.cli.installation import installation
 
     print_table(None, installation(device).items())
     if model is not None:

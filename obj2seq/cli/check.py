@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from obj2seq.cli.suspects import draw_suspects, rank_suspects
-from obj2seq.data.check import check_images, check_labels, describe, open_problems
+from obj2seq.data.check import check_images, describe
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import find_range, read_image
+from obj2seq.data.label_checks import check_labels, open_problems
 from obj2seq.engine.outputs import DATA_SUMMARY
 from obj2seq.engine.terminal import note, tracked
 from obj2seq.inference.drawings import Drawings
 from obj2seq.inference.model import load
-from obj2seq.inference.options import split_names
 from obj2seq.labelling.suspects import Suspect
 from obj2seq.tasks.errors import UserError
+from obj2seq.tasks.names import split_names
 from obj2seq.tasks.reader import Problem
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import PixelRange

@@ -1,27 +1,13 @@
-"""What is installed, what the plugins provide, and what a model is."""
+"""A model's or a preset's card, as `obj2seq info MODEL` shows it."""
 
-import inspect
-import math
-import platform
 from collections.abc import Iterable
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
-
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from obj2seq.checkpoints import locate, presets
 from obj2seq.checkpoints.format import Checkpoint, blank_network
-from obj2seq.core.branches import network_for
-from obj2seq.core.config import Architecture
-from obj2seq.core.inference import prepare
-from obj2seq.core.part import SECTIONS
-from obj2seq.engine.device import PRECISIONS, choose_device, choose_precision
+from obj2seq.cli.flops import multiply_adds
 from obj2seq.engine.terminal import some
-from obj2seq.inference.batches import as_images
 from obj2seq.inference.options import Size, resize_for
-from obj2seq.layers.op import active_kernel
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.registry import Registry
@@ -31,58 +17,9 @@ from obj2seq.tasks.settings import validate
 from obj2seq.tasks.spec import FieldSpec, TaskSpec
 from obj2seq.training.recipe import Recipe
 
-_LIBRARIES = ("obj2seq", "torch", "torchvision", "timm", "accelerate", "transformers", "onnxruntime", "av")
 _USUAL_INPUT = (1066, 800)
 """The width and height at which papers count a detector's arithmetic."""
 _PRESET_CLASSES = 80
-
-
-def _version(package: str) -> str:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return "not installed"
-
-
-def installation(device: str | None = None) -> dict[str, str]:
-    """Versions, and what would run a model here."""
-    chosen = choose_device(device)
-    on_gpu = chosen.type == "cuda"
-    about = torch.cuda.get_device_name(chosen) if on_gpu else f"threads: {torch.get_num_threads()}"
-    precision = {dtype: name for name, dtype in PRECISIONS.items()}[choose_precision("auto", chosen)]
-    return {
-        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        **{package: _version(package) for package in _LIBRARIES},
-        "Device": f"{chosen} ({about})",
-        "Precision": precision,
-        "Kernel": active_kernel(chosen),
-        "Presets": ", ".join(presets.names()),
-    }
-
-
-def _first_line(thing: object) -> str:
-    return inspect.cleandoc(thing.__doc__ or "").partition("\n")[0]
-
-
-def _fields(path: Path) -> str:
-    return ", ".join(entry.field for entry in TaskSpec.read(path).sequence) or "image labels"
-
-
-def catalogue(plugins: Iterable[str | Path | object] = ()) -> dict[str, list[tuple[str, str, str]]]:
-    """For each sort of thing that plugins provide: its items' names, plugins and descriptions."""
-    registry = Registry(plugins)
-    sorts: dict[str, Any] = {
-        "Task": (registry.specs, _fields),
-        "Kind": (registry.kinds, _first_line),
-        "Metric": (registry.metrics, _first_line),
-        "Reader": (registry.readers, _first_line),
-        "Teacher": (registry.teachers, _first_line),
-        **{sort.capitalize(): (registry.parts[sort], _first_line) for sort in SECTIONS},
-    }
-    return {
-        title: [(name, found.plugins[name], describe(found.items[name])) for name in sorted(found.items)]
-        for title, (found, describe) in sorts.items()
-    }
 
 
 def _boxes_only(classes: int, registry: Registry, boxes: bool = True) -> Schema:
@@ -99,31 +36,6 @@ def _without_fields(schema: Schema) -> Schema:
         TaskSpec(name=t.name, classes=t.classes, sequence=box if t.sequence else []) for t in schema.tasks
     ]
     return Schema(schema.classes, tasks, schema.registry)
-
-
-def _attention_flops(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:
-    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
-
-
-def _retaining_all(architecture: Architecture) -> Architecture:
-    indicator = architecture.indicator and architecture.indicator.model_copy(update={"threshold": 0.0})
-    branches = [
-        branch.model_copy(update={"architecture": _retaining_all(branch.architecture)})
-        for branch in architecture.branches
-    ]
-    return architecture.model_copy(update={"indicator": indicator, "branches": branches})
-
-
-def multiply_adds(architecture: Architecture, schema: Schema, size: tuple[int, int]) -> int:
-    """Those of convolutions and matrix products for one image, with as many classes retained as can be."""
-    network = network_for(_retaining_all(architecture), schema)
-    prepare(network, torch.float32)
-    images = as_images([torch.zeros(size[1], size[0], 3, dtype=torch.uint8)], torch.device("cpu"))
-    # torch's counter knows only the GPU's fused attention.
-    fused = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-    with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=fused) as counter:
-        network.predict(images)
-    return counter.get_total_flops() // 2
 
 
 def card(model: str, size: Size = None, plugins: Iterable[str | Path | object] = ()) -> dict[str, str]:

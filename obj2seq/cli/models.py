@@ -61,7 +61,7 @@ def train(
       accelerate launch -m obj2seq train --data coco --model base --out runs/coco
     """
     from obj2seq import training
-    from obj2seq.inference.options import split_names
+    from obj2seq.tasks.names import split_names
 
     scores = training.train(
         data=data,

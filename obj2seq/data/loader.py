@@ -17,9 +17,10 @@ from obj2seq.data.augment.mosaic import MosaicStyle
 from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.images import ImageError, read_image
-from obj2seq.data.stream import Stream, usable_images
+from obj2seq.data.stream import Stream
 from obj2seq.data.teacher_weights import TeacherWeight
 from obj2seq.data.unlabelled import Unlabelled
+from obj2seq.data.usable import usable_images
 from obj2seq.engine.terminal import printable
 from obj2seq.tasks import Objects, Table
 from obj2seq.tasks.errors import UserError

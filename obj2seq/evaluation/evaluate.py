@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import Scores
-from obj2seq.data.check import check_labels
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
+from obj2seq.data.label_checks import check_labels
 from obj2seq.data.problems import refuse_fatal
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.data.splits import evaluation_split
@@ -23,9 +23,9 @@ from obj2seq.evaluation.predictions import Predicted, predict_shared, predict_ta
 from obj2seq.evaluation.records import check_fields, is_predictions, read_predictions
 from obj2seq.evaluation.scores import compare_classes, score, scored_classes
 from obj2seq.inference.model import Model
-from obj2seq.inference.options import Size, split_names
+from obj2seq.inference.options import Size
 from obj2seq.tasks.errors import UserError, unknown
-from obj2seq.tasks.names import describe_matches, respelled
+from obj2seq.tasks.names import describe_matches, respelled, split_names
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.schema import Schema

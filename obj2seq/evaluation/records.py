@@ -1,16 +1,16 @@
-"""Reading a file of predictions, and pairing its lines with a data set's images."""
+"""Reading a file of predictions, so that it can be scored as a model's would be."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat
 from pydantic_core import from_json
 
-from obj2seq.data.check import check_labels
+from obj2seq.data.label_checks import check_labels
 from obj2seq.data.problems import refuse_fatal
-from obj2seq.engine.terminal import note, some
+from obj2seq.engine.terminal import note
+from obj2seq.evaluation.pairing import all_paired, pair_records
 from obj2seq.evaluation.predictions import Predicted
 from obj2seq.evaluation.scores import compare_classes
 from obj2seq.tasks.errors import UserError
@@ -75,55 +75,6 @@ def _parse(text: str, place: str) -> Record:
         entry |= {"class": checked.name, "score": checked.score, BOX: list(checked.box)}
     objects = sorted(raw.get("objects", []), key=lambda entry: -entry["score"])
     return raw | {"width": line.width, "height": line.height, "labels": line.labels, "objects": objects}
-
-
-def _endings(path: str) -> list[tuple[str, ...]]:
-    """A path's last part, its last two, and so on, whichever system wrote it."""
-    parts = PureWindowsPath(path).parts
-    return [parts[-length:] for length in range(1, len(parts) + 1)]
-
-
-def pair_records(records: Sequence[Record], table: Table, path: Path) -> list[Record | None]:
-    """Each image's record, if it has one. Files may have moved since, so paths are compared from the end."""
-    files = [table.paths[image] for image in range(len(table))]
-    by_file = {Path(file).resolve(): image for image, file in enumerate(files)}
-    by_ending = defaultdict(list)
-    for image, file in enumerate(files):
-        for ending in _endings(file):
-            by_ending[ending].append(image)
-
-    claims: dict[int, list[tuple[float, Record]]] = defaultdict(list)
-    for record in records:
-        shared = [ending for ending in _endings(record["image"]) if ending in by_ending]
-        if (same := by_file.get(Path(record["image"].replace("\0", "")).resolve())) is not None:
-            claims[same].append((float("inf"), record))
-        elif shared and len(by_ending[shared[-1]]) == 1:
-            claims[by_ending[shared[-1]][0]].append((len(shared), record))
-
-    paired: list[Record | None] = [None] * len(table)
-    for image, claimed in claims.items():
-        closest = max(closeness for closeness, _ in claimed)
-        record, *others = (record for closeness, record in claimed if closeness == closest)
-        if others:
-            raise UserError(f"{path}: {files[image]} has {len(others) + 1} lines. Keep one for each image.")
-        width, height = table.sizes[image].tolist()
-        if (record["width"] or width, record["height"] or height) != (width, height):
-            raise UserError(
-                f"{path}: {record['image']} is {record['width']} x {record['height']} here but "
-                f"{width} x {height} in the data. Predict on the data's own images."
-            )
-        paired[image] = record | {"image": files[image], "width": width, "height": height}
-    return paired
-
-
-def all_paired(paired: Sequence[Record | None], table: Table, path: Path) -> list[Record]:
-    """A score over some of the images would pass for that of all, so none may be missing."""
-    if missing := [table.paths[image] for image, record in enumerate(paired) if record is None]:
-        raise UserError(
-            f"{path}: has no line for {len(missing):,} of the {len(table):,} images: {some(missing, 3)}. "
-            "Predict on all of them, or choose another --split."
-        )
-    return [record for record in paired if record is not None]
 
 
 def check_fields(records: Sequence[Record], schema: Schema, path: Path) -> None:

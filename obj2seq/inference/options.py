@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from obj2seq.tasks.errors import UserError, unknown
-from obj2seq.tasks.names import match_names
+from obj2seq.tasks.names import match_names, split_names
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.settings import Settings
@@ -42,16 +42,6 @@ def resize_for(resize: Resize, size: Size) -> Resize:
             "or `original`."
         )
     return resize.with_size(int(typed))
-
-
-def split_names(typed: str | Iterable[str], valid: Iterable[str] = ()) -> list[str]:
-    """Names as `a, b` or as a list of such, without repeats. A `valid` name keeps its own commas."""
-    known = set(valid)
-    parts = map(str, typed) if isinstance(typed, Iterable) and not isinstance(typed, str) else [str(typed)]
-    names = (
-        name for part in parts for name in ([part] if part in known else map(str.strip, part.split(",")))
-    )
-    return list(dict.fromkeys(filter(None, names)))
 
 
 def class_positions(schema: Schema, classes: str | Iterable[str]) -> list[int]:

@@ -17,7 +17,6 @@ from obj2seq.data.writers.dataset import write_dataset
 from obj2seq.data.writers.labelled import LabelledData, LabelledImage
 from obj2seq.engine.device import choose_device, choose_precision
 from obj2seq.engine.terminal import note, some, tracked
-from obj2seq.inference.options import split_names
 from obj2seq.inference.video import VideoError, is_video, read_video
 from obj2seq.labelling import review
 from obj2seq.labelling.frames import save_frame
@@ -27,7 +26,7 @@ from obj2seq.labelling.teaching import Teachers
 from obj2seq.labelling.workspace import Workspace, refuse_overlap
 from obj2seq.tasks import Teacher
 from obj2seq.tasks.errors import UserError, unknown
-from obj2seq.tasks.names import match_names
+from obj2seq.tasks.names import match_names, split_names
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.settings import Settings, validate

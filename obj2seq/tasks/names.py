@@ -1,4 +1,4 @@
-"""Telling that two class names are the same, however they are written."""
+"""Names as users write them: lists of them, and telling that two spellings mean the same class."""
 
 import re
 import unicodedata
@@ -48,3 +48,13 @@ def respelled(table: Table, known: Iterable[str]) -> tuple[Table, dict[str, str]
 def describe_matches(changes: dict[str, str]) -> str:
     pairs = ", ".join(f"'{name}' is '{other}'" for name, other in changes.items())
     return f"Classes are matched whatever their case, spaces, _ and -: {pairs}."
+
+
+def split_names(typed: str | Iterable[str], valid: Iterable[str] = ()) -> list[str]:
+    """Names as `a, b` or as a list of such, without repeats. A `valid` name keeps its own commas."""
+    known = set(valid)
+    parts = map(str, typed) if isinstance(typed, Iterable) and not isinstance(typed, str) else [str(typed)]
+    names = (
+        name for part in parts for name in ([part] if part in known else map(str.strip, part.split(",")))
+    )
+    return list(dict.fromkeys(filter(None, names)))

@@ -1,15 +1,11 @@
 """Turning the settings that users type into pydantic models, with messages that name each mistake."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from obj2seq.tasks.errors import UserError, unknown
-from obj2seq.tasks.yaml_text import parse_yaml
-
-MAX_YAML_BYTES = 16 * 2**20
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -25,18 +21,6 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
-
-
-def read_yaml(path: Path) -> dict[Any, Any]:
-    """Read a YAML file that holds a mapping."""
-    if not path.is_file():
-        raise UserError(f"{path}: no such file.")
-    if path.stat().st_size > MAX_YAML_BYTES:
-        raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file.")
-    content = parse_yaml(path.read_bytes(), str(path))
-    if not isinstance(content, dict):
-        raise UserError(f"{path}: expected lines of `key: value` at the top level.")
-    return content
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:

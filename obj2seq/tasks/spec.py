@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PrivateAttr, model_validator
 
-from obj2seq.tasks.settings import Settings, read_yaml, validate
+from obj2seq.tasks.settings import Settings, validate
+from obj2seq.tasks.yaml_text import read_yaml
 
 DEFAULT_TASKS = ("detection", "multilabel", "pose")
 """Used where no tasks are named, as far as the data has labels for them."""

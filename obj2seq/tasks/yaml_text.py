@@ -1,11 +1,13 @@
 """Parsing YAML safely, and so that names stay as they were typed."""
 
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from obj2seq.tasks.errors import UserError
 
+MAX_YAML_BYTES = 16 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_NODES = 1_000_000
 
@@ -119,3 +121,15 @@ def parse_yaml(content: bytes, source: str) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).replace('in "<byte string>", position', "at byte").split())
         raise UserError(f"{source}: cannot be read as YAML ({reason}). Save it as UTF-8.") from error
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """Read a YAML file that holds a mapping."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file.")
+    content = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(content, dict):
+        raise UserError(f"{path}: expected lines of `key: value` at the top level.")
+    return content

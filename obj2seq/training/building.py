@@ -11,7 +11,7 @@ from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.freezing import freeze_parts
 from obj2seq.checkpoints.keeping import Additions
 from obj2seq.core.network import Network
-from obj2seq.data.check import check_labels, open_problems
+from obj2seq.data.label_checks import check_labels, open_problems
 from obj2seq.data.problems import refuse_fatal, summarise
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.engine.terminal import some
@@ -34,11 +34,11 @@ from obj2seq.training.drafts import (
     ready,
     with_setup,
 )
-from obj2seq.training.labels import trainable_specs
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe
 from obj2seq.training.routes import retrained
 from obj2seq.training.sources import Sources
+from obj2seq.training.trainable_tasks import trainable_specs
 
 
 def _trained_model(model: str, registry: Registry) -> Checkpoint | None:

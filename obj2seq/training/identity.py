@@ -11,8 +11,8 @@ from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.locate import is_hub_id
 from obj2seq.core.network import Network
 from obj2seq.data.history import fingerprint
-from obj2seq.inference.options import split_names
 from obj2seq.tasks.hooks import PROJECT
+from obj2seq.tasks.names import split_names
 from obj2seq.tasks.registry import Registry
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import ADJUSTABLE

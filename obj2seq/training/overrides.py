@@ -10,12 +10,14 @@ from pydantic import BaseModel
 
 from obj2seq.checkpoints.presets import merge
 from obj2seq.core.config import Architecture
-from obj2seq.inference.options import split_names
 from obj2seq.tasks.errors import UserError, unknown
+from obj2seq.tasks.names import split_names
 from obj2seq.tasks.resize import Resize
-from obj2seq.tasks.settings import read_yaml, validate
-from obj2seq.tasks.yaml_text import parse_yaml
+from obj2seq.tasks.settings import validate
+from obj2seq.tasks.yaml_text import parse_yaml, read_yaml
 from obj2seq.training.recipe import ADJUSTABLE, Recipe, nest
+
+DEFAULT_PRESET = "small"
 
 _NO_LENGTH = {"train.epochs": None, "train.minutes": None}
 

@@ -11,7 +11,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.data.augment import Augment
 from obj2seq.data.teacher_weights import TeacherWeight
 from obj2seq.data.unlabelled import Presence
-from obj2seq.inference.options import split_names
+from obj2seq.tasks.names import split_names
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.settings import Settings
 

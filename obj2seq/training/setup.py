@@ -1,17 +1,16 @@
 """What a trainable network carries beside its weights, so that the other parts can be made from it alone."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 
 from obj2seq.checkpoints.format import Checkpoint
-from obj2seq.core.network import Losses, Network
+from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 from obj2seq.training.recipe import Recipe
 from obj2seq.training.sources import Sources
+from obj2seq.training.unused_parameters import reach_every_parameter
 
 
 @dataclass
@@ -47,31 +46,10 @@ class Setup:
         return Checkpoint(network, resize, self.preset, {}, self.trained_on, self.held_out, self.thresholds)
 
 
-class _DependOn(torch.autograd.Function):
-    """Ties a loss to parameters without giving them a gradient, at no cost."""
-
-    @staticmethod
-    def forward(context: Any, loss: Tensor, *parameters: Tensor) -> Tensor:
-        context.count = len(parameters)
-        return loss.clone()
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return gradient, *[None] * context.count
-
-
-def _reach_every_parameter(network: nn.Module, arguments: Any, losses: Losses) -> Losses:
-    """A batch without a field skips its head. DDP would wait for that gradient, or `backward` find none."""
-    if not torch.is_grad_enabled() or (losses.total.requires_grad and not dist.is_initialized()):
-        return losses
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    return replace(losses, total=_DependOn.apply(losses.total, *trained))
-
-
 def attach(network: Network, setup: Setup) -> Network:
     """Make a network ready to be trained."""
     if not hasattr(network, "setup"):
-        network.register_forward_hook(_reach_every_parameter)
+        network.register_forward_hook(reach_every_parameter)
     network.setup = setup  # type: ignore[assignment]
     return network.train()
 

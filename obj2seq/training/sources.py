@@ -21,6 +21,8 @@ from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.table import Table
 
+Data = str | Path | Sequence[str | Path]
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -155,3 +157,7 @@ def open_sources(
     for remark in sources.notes:
         note(remark)
     return sources
+
+
+def listed(data: Data | None) -> Sequence[str | Path]:
+    return [data] if isinstance(data, str | Path) else data or []

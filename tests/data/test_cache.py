@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from obj2seq.data import cache, check, dataset
-from obj2seq.data.check import check_labels, describe
+from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.label_checks import check_labels
 from obj2seq.data.readers import headers
 from obj2seq.tasks.resolve import resolve
 from tests.data.written import OBJECTS, WRITERS, coco, images, listing, write, write_coco, write_yolo

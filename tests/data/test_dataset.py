@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from obj2seq.cli.check import check
-from obj2seq.data.check import check_labels, describe
+from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.label_checks import check_labels
 from obj2seq.data.problems import summarise
 from obj2seq.data.readers import builder, headers, report
 from obj2seq.data.splits import evaluation_split, fingerprint, training_splits

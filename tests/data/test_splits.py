@@ -12,8 +12,8 @@ from obj2seq.data.splits import evaluation_split, fingerprint, part, training_sp
 from obj2seq.tasks import Dataset
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.table import Column
-from obj2seq.training.labels import trainable_specs
 from obj2seq.training.sources import Sources, split_sources
+from obj2seq.training.trainable_tasks import trainable_specs
 from tests.data.painted import painted_table
 
 BOX = (0, 0, 9, 9)

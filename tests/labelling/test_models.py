@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageDraw
 
 import obj2seq
-from obj2seq.data.check import check_labels
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.label_checks import check_labels
 from obj2seq.data.provenance import credits_of
 from obj2seq.labelling.given_boxes import describe_boxes
 from obj2seq.labelling.views import fuse

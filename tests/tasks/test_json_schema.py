@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from obj2seq.tasks.json_schema import spec_schema
-from obj2seq.tasks.settings import read_yaml
+from obj2seq.tasks.yaml_text import read_yaml
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = json.loads((ROOT / "task_specs/spec.schema.json").read_text())

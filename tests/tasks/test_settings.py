@@ -4,9 +4,8 @@ import pickle
 import pytest
 
 from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.settings import read_yaml
 from obj2seq.tasks.spec import TaskSpec
-from obj2seq.tasks.yaml_text import parse_yaml
+from obj2seq.tasks.yaml_text import parse_yaml, read_yaml
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

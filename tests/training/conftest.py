@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from obj2seq.checkpoints.presets import merge
 from obj2seq.data.scenes import write_scenes
-from obj2seq.tasks.settings import read_yaml
+from obj2seq.tasks.yaml_text import read_yaml
 from obj2seq.training import Callback, train
 from obj2seq.training.recipe import Recipe, Training, nest
 from obj2seq.training.setup import Setup, attach

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from obj2seq.tasks.errors import UserError, unknown
-from obj2seq.tasks.settings import read_yaml
+from obj2seq.tasks.yaml_text import read_yaml
 
 _FOLDER = Path(__file__).parent
 

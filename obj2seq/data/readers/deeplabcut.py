@@ -16,7 +16,7 @@ from obj2seq.data.readers.sheets import NO_NUMBER, Row, parse_rows, refuse_group
 from obj2seq.data.readers.signatures import DEEPLABCUT
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset
-from obj2seq.tasks.settings import read_yaml
+from obj2seq.tasks.yaml_text import read_yaml
 
 _ANIMAL, _LANDMARKS = "animal", "landmarks"
 _NO_ANIMAL = "single"

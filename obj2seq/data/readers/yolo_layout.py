@@ -16,7 +16,8 @@ from obj2seq.data.readers.image_search import locate_listed
 from obj2seq.data.readers.layout import split_folder
 from obj2seq.data.readers.own_outputs import is_own_file
 from obj2seq.data.readers.report import Fault
-from obj2seq.tasks.settings import read_yaml, validate
+from obj2seq.tasks.settings import validate
+from obj2seq.tasks.yaml_text import read_yaml
 
 MAX_CLASSES = 100_000
 

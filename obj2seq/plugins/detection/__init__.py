@@ -4,17 +4,14 @@ from pathlib import Path
 
 from obj2seq.plugins.detection.box import Box
 from obj2seq.plugins.detection.metric import CocoBoxes
+from obj2seq.plugins.detection.objects import TrueObject, read_truth, reading_prediction, true_objects
 from obj2seq.plugins.detection.precision import (
     Comparison,
     Found,
-    TrueObject,
     Truth,
     box_overlap,
     overlap_where_known,
-    read_truth,
-    reading_prediction,
     score_fields,
-    true_objects,
 )
 from obj2seq.plugins.detection.region import RegionFeatures, cell_centres, enlarged, in_region
 from obj2seq.tasks import Kind, Metric, hookimpl

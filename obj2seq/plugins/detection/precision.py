@@ -2,19 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from obj2seq.plugins.detection.objects import read_truth, reading_prediction, true_objects
 from obj2seq.tasks import Annotation, Evaluation, Kind
 from obj2seq.tasks.curves import PrecisionRecall
-from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.matching import UNMATCHED, box_overlaps, match_greedily
-from obj2seq.tasks.objects import Record
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _AREAS = {"": (0, math.inf), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, math.inf)}
@@ -79,55 +77,6 @@ class Comparison:
     def overlap(self, found: Sequence[Found], truths: Sequence[Truth], name: str) -> NDArray[np.float64]:
         """From 0 to 1, [found, truths], for the objects of class `name` in one image."""
         return box_overlap(found, truths)
-
-
-@dataclass(frozen=True)
-class TrueObject:
-    """An object of the task's classes in an image whose objects are listed."""
-
-    image: int
-    annotation: Annotation
-    box: Sequence[float]
-
-
-def true_objects(evaluation: Evaluation) -> Iterator[TrueObject]:
-    """The objects that a task is scored on, crowds included. A missing box comes from another field."""
-    table, classes = evaluation.truth, set(evaluation.classes)
-    boxes, sizes, categories = table.box.tolist(), table.sizes.tolist(), table.category.tolist()
-    for image in np.flatnonzero(table.listed).tolist():
-        for row in table.rows(image):
-            category = table.categories[categories[row]]
-            if category.name in classes:
-                box = None if math.isnan(boxes[row][0]) else tuple(boxes[row])
-                annotation = Annotation(category, tuple(sizes[image]), box, table.columns, row)
-                if found := box or _bounds(annotation, evaluation):
-                    yield TrueObject(image, annotation, found)
-
-
-def _bounds(annotation: Annotation, evaluation: Evaluation) -> list[float] | None:
-    for kind in evaluation.kinds.values():
-        if (value := kind.read(annotation)) is not None and (box := kind.bounds(value)) is not None:
-            return box.tolist()
-    return None
-
-
-def read_truth(
-    evaluation: Evaluation, entry: TrueObject, field: str, read: Callable[[Annotation], Any]
-) -> Any:
-    """`read` an object's field, naming the image if it is malformed."""
-    try:
-        return read(entry.annotation)
-    except ValueError as error:
-        raise UserError(f"{evaluation.truth.paths[entry.image]}: '{field}': {error}") from error
-
-
-@contextmanager
-def reading_prediction(record: Record, field: str) -> Iterator[None]:
-    """Name the image if a prediction, which may come from a file, is malformed."""
-    try:
-        yield
-    except (ValueError, TypeError, KeyError) as error:
-        raise UserError(f"{record.get('image')}: a predicted '{field}' is malformed: {error}") from error
 
 
 def score_fields(evaluation: Evaluation, kind: type[Kind], comparison: type[Comparison]) -> dict[str, float]:

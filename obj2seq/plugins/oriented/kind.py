@@ -9,6 +9,8 @@ from torch import Tensor
 
 from obj2seq.plugins.masks import decode, run_lengths
 from obj2seq.plugins.oriented import code, rectangles
+from obj2seq.plugins.oriented.head import OrientedHead
+from obj2seq.plugins.oriented.terms import inside_loss, place_loss, shape_loss
 from obj2seq.tasks import (
     ALL_CHANGES,
     Affine,
@@ -103,13 +105,13 @@ class OrientedBox(Kind):
         return code.to_corners(logits[..., 0, :], frame.box)
 
     def head(self, sizes: HeadSizes) -> Head:
-        return code.OrientedHead(sizes)
+        return OrientedHead(sizes)
 
     def terms(self) -> dict[str, Term]:
         return {
-            "place": Term(code.place_loss, loss=2),
-            "shape": Term(code.shape_loss, loss=1),
-            "inside": Term(code.inside_loss, loss=3),
+            "place": Term(place_loss, loss=2),
+            "shape": Term(shape_loss, loss=1),
+            "inside": Term(inside_loss, loss=3),
         }
 
     def transform(self, values: Tensor, affine: Affine) -> Tensor:

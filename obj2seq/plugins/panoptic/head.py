@@ -13,7 +13,7 @@ from obj2seq.plugins.masks.head import MaskExtras
 from obj2seq.tasks import Estimate, Frame, Head, HeadSizes, View
 
 HEADS = 8
-_STAGES = 3
+STAGES = 3
 _LEAST_CHANNELS = 16
 _PLACE_CHANNELS = 5
 _PIXELS_AT_ONCE = 2**26
@@ -62,7 +62,7 @@ class AttentionMapHead(Head):
     ) -> None:
         super().__init__()
         self.side, self.region = side, region
-        width, (coarsest, *finer) = sizes.query_width, sizes.backbone[::-1][: _STAGES + 1]
+        width, (coarsest, *finer) = sizes.query_width, sizes.backbone[::-1][: STAGES + 1]
         channels = [max(width >> n, 1 if published else _LEAST_CHANNELS) for n in range(1, len(finer) + 2)]
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(width, width)
@@ -87,7 +87,7 @@ class AttentionMapHead(Head):
 
     def maps(self, tokens: Tensor, view: View) -> Tensor:
         """Each object's mask logits over the whole canvas, [M, 1, h, w] of the finest level used."""
-        coarsest, *finer = (level.to(tokens.dtype) for level in view.backbone[::-1][: _STAGES + 1])
+        coarsest, *finer = (level.to(tokens.dtype) for level in view.backbone[::-1][: STAGES + 1])
         attention = F.interpolate(self._attention(view, tokens.dtype), coarsest.shape[-2:])
         maps = self.stem(torch.cat([self.projection(coarsest).index_select(0, view.image), attention], 1))
         for number, level in enumerate(finer):
@@ -112,21 +112,3 @@ class AttentionMapHead(Head):
             parts = [slice(start, start + step) for start in range(0, len(tokens), step)] or parts
         logits = torch.cat([self._read_maps(tokens, view, grid, rows) for rows in parts])
         return Estimate(patches.over_box(region, logits.sigmoid()), extras=MaskExtras(logits))
-
-
-def detr_names() -> dict[str, tuple[str, str]]:
-    """For each layer of the published head, its names in transformers and in DETR's own files."""
-    names = {
-        "query": ("bbox_attention.q_proj", "bbox_attention.q_linear"),
-        "key": ("bbox_attention.k_proj", "bbox_attention.k_linear"),
-        "projection": ("detr.model.input_projection", "detr.input_proj"),
-        "output": ("mask_head.output_conv", "mask_head.out_lay"),
-    }
-    blocks = {f"stem.{n}": f"conv{n + 1}" for n in range(2)}
-    blocks |= {f"stages.{n}": f"fpn_stages.{n}.refine" for n in range(_STAGES)}
-    for number, (ours, theirs) in enumerate(blocks.items(), 1):
-        names[f"{ours}.0"] = (f"mask_head.{theirs}.conv", f"mask_head.lay{number}")
-        names[f"{ours}.1"] = (f"mask_head.{theirs}.norm", f"mask_head.gn{number}")
-    for n in range(_STAGES):
-        names[f"adapters.{n}"] = (f"mask_head.fpn_stages.{n}.fpn_adapter", f"mask_head.adapter{n + 1}")
-    return names

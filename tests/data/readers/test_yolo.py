@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from obj2seq.data.check import open_problems
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.label_checks import open_problems
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resolve import resolve
 from tests.data.written import OBJECTS, clean, images, listing, problem, write, write_yolo
