@@ -22,10 +22,9 @@ from obj2seq.tasks.objects import Batch
 
 
 def start_method() -> str:
-    """How workers are started: as the program chose, else by fork on Linux and by spawn elsewhere."""
-    return multiprocessing.get_start_method(allow_none=True) or (
-        "fork" if sys.platform == "linux" else "spawn"
-    )
+    """How workers are started: by fork on Linux, which copies no data, unless the program chose spawn."""
+    can_fork = sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn"
+    return "fork" if can_fork else "spawn"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ KEPT = 60
 """How many files the cache keeps; those unused for longest go first."""
 
 Stamp = tuple[int, int, int, int]
-Value = TypeVar("Value")
 
 _READING_CODE = ("data", "engine", "tasks")
 _ALIGNMENT = 64
@@ -87,7 +86,7 @@ def _write(file: Path, parts: Iterable[Any]) -> None:
             old.unlink()
 
 
-def recall(key: object, shape: type[Value]) -> Value | None:
+def recall[Value](key: object, shape: type[Value]) -> Value | None:
     """What `remember` was given under this key, if it is still there."""
     try:
         version, _, content = _file(key).read_bytes().partition(b"\n")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,6 @@ from obj2seq.tasks.errors import UserError
 
 __all__ = ["Processes", "is_launched", "joined"]
 
-Value = TypeVar("Value")
 
 _MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _PATIENCE = timedelta(hours=2)  # One process may be downloading or scoring. A dead one is noticed at once.
@@ -90,14 +89,14 @@ class Processes:
             dist.all_reduce(tensor, group=self._hosts if tensor.is_cpu else None)
         return tensor
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every process's value, in their order."""
         values = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value, group=self._hosts)
         return values
 
-    def from_main(self, work: Callable[[], Value]) -> Value:
+    def from_main[Value](self, work: Callable[[], Value]) -> Value:
         """Do `work` in the main process alone. All get its result, or its `UserError`."""
         if self.count == 1:
             return work()
@@ -112,7 +111,7 @@ class Processes:
             raise outcome[0]
         return outcome[0]
 
-    def main_first(self, work: Callable[[], Value]) -> Value:
+    def main_first[Value](self, work: Callable[[], Value]) -> Value:
         """Do `work` everywhere, but in the main process first: the others find its downloads and caches."""
         done: list[Value] = []
         self.from_main(lambda: done.append(work()))

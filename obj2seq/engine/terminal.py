@@ -4,9 +4,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 # Control characters, the marks that reorder text or end a line, and bytes of a file name that are not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -48,7 +46,7 @@ def note(message: object) -> None:
     Console(stderr=True).out(printable(message, keep_lines=True), highlight=False)
 
 
-def tracked(items: Iterable[Item], label: str, total: int | None, shown: bool = True) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], label: str, total: int | None, shown: bool = True) -> Iterator[Item]:
     """`items`, with a progress bar if someone is watching."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn

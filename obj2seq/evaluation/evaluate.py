@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import Scores
@@ -30,8 +29,6 @@ from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -130,7 +127,7 @@ def evaluate(
     return in_main(partial(_finish, Predicted(schema, table, records), command, loaded))
 
 
-def _call(work: Callable[[], Value]) -> Value:
+def _call[Value](work: Callable[[], Value]) -> Value:
     return work()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -28,9 +27,6 @@ _SPARE_TOPS = 10  # times the model's limit: more objects are asked for where so
 _BATCH_PIXELS = 8_000_000
 _CPU_BUSY_PIXELS = 512 * 512  # A CPU gains nothing from a larger batch.
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
-
 
 @dataclass(frozen=True)
 class _Crop:
@@ -50,7 +46,7 @@ class _Found:
     objects: Objects
 
 
-def _ahead(function: Callable[[Item], Made], items: Iterable[Item], depth: int) -> Iterator[Made]:
+def _ahead[Item, Made](function: Callable[[Item], Made], items: Iterable[Item], depth: int) -> Iterator[Made]:
     """`map`, in threads that stay at most `depth` items ahead of the caller."""
     with ThreadPoolExecutor(min(depth, 8)) as pool:
         pending: deque[Future[Made]] = deque()

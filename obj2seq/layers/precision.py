@@ -1,18 +1,15 @@
 """Running weights at a lower precision, except those whose modules declare that they need float32."""
 
 from collections.abc import Collection, Iterator
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 _DECLARED = "_float32_parameters"
 _WHOLE_MODULE = ""
 
 
-def keep_float32(module: AnyModule, *parameters: str) -> AnyModule:
+def keep_float32[AnyModule: nn.Module](module: AnyModule, *parameters: str) -> AnyModule:
     """Keep the module's own `parameters` or, without names, everything inside it in float32.
 
     Positions, and what is added to logits, need more than the 8 bits of bfloat16. Declare every layer that

@@ -1,12 +1,11 @@
 """How the optimiser treats each parameter. Modules declare it; nothing is read from attribute names."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from torch import nn
 
 Speed = Literal["backbone", "sampling", "normal"]
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 _DECLARED = "_declared_roles"
 _WHOLE_MODULE = ""
@@ -33,7 +32,7 @@ class Role:
     """Whether it is the matrix of a linear map, which Muon may update in place of AdamW."""
 
 
-def declare_role(
+def declare_role[AnyModule: nn.Module](
     module: AnyModule,
     *parameters: str,
     speed: Speed | None = None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pluggy
 
@@ -18,14 +18,12 @@ from obj2seq.tasks.reader import Reader
 from obj2seq.tasks.spec import TaskSpec
 from obj2seq.tasks.teacher import Teacher
 
-Item = TypeVar("Item")
-
 _OWN_PLUGINS = ("obj2seq.core.builtin", "obj2seq.plugins.teachers")
 """Our own parts and teachers. They are loaded by name, as an entry point is."""
 
 
 @dataclass(frozen=True)
-class Catalogue(Generic[Item]):
+class Catalogue[Item]:
     """Things of one sort by name, and the plugin that gave each."""
 
     what: str

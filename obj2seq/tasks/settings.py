@@ -1,13 +1,11 @@
 """Turning the settings that users type into pydantic models, with messages that name each mistake."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from obj2seq.tasks.errors import UserError, unknown
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Settings(BaseModel):
@@ -37,7 +35,7 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
     return list(model.model_fields)
 
 
-def validate(model: type[Model], content: Any, source: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], content: Any, source: str) -> Model:
     """Validate `content`; each fault names `source`, the key and the nearest valid word."""
     try:
         return model.model_validate(content)
