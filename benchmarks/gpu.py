@@ -1,8 +1,8 @@
 """Time the op beside its peers on a GPU and, given data with COCO's classes and keypoints, training.
 
-python benchmarks/gpu.py [--data DATA] [--batch 4] [--repeats 5]
+python benchmarks/gpu.py [--data DATA] [--batch 4] [--repeats 5] [--no-op]
 
-Where `deformops` is installed (it needs Python 3.12), it is timed too.
+Where `deformops` is installed (it needs Python 3.12 or 3.13), it is timed too.
 """
 
 import argparse
@@ -60,7 +60,6 @@ def time_op(device: str, batch: int, repeats: int) -> None:
             contenders: dict[str, Attention] = {
                 "kernel": deformable_attention,
                 "reference": reference_attention,
-                "compiled reference": torch.compile(reference_attention, dynamic=False),
             }
             inputs = make_inputs(CASES[name], getattr(torch, dtype), device, batch)
             if importlib.util.find_spec("deformops"):
@@ -127,11 +126,13 @@ def main() -> None:
     parser.add_argument("--data")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--no-op", action="store_true", help="time only training")
     options = parser.parse_args()
     if not torch.cuda.is_available() or active_kernel("cuda") != "cuda":
         sys.exit("This benchmark needs a GPU and the CUDA kernel; see docs/op.md.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, batch {options.batch}\n")
-    time_op("cuda", options.batch, options.repeats)
+    if not options.no_op:
+        time_op("cuda", options.batch, options.repeats)
     if options.data:
         os.environ[DATA_VARIABLE] = options.data
         time_training(options.batch)
