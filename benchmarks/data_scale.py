@@ -99,13 +99,13 @@ def worker_memory(table, schema) -> list[int]:
     """The MB that a loader's worker holds alone after each tenth of an epoch, with no image kept."""
     import psutil
 
-    from obj2seq.data import loader
+    from obj2seq.data import samples
     from obj2seq.data.augment import Augment
     from obj2seq.tasks.resize import Resize
 
-    loader.CACHE_BYTES = 0
-    data = loader.TrainingData([table], [1], schema, Resize(size=48), Augment(mosaic=0), seed=0)
-    steps, sizes = loader.batches(data, BATCH, workers=1), []
+    samples.CACHE_BYTES = 0
+    data = samples.TrainingData([table], [1], schema, Resize(size=48), Augment(mosaic=0), seed=0)
+    steps, sizes = samples.batches(data, BATCH, workers=1), []
     for _ in range(10):
         for _ in islice(steps, max(len(data) // BATCH // 10, 1)):
             pass

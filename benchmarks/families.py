@@ -19,7 +19,7 @@ from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.tasks import geometry
 from obj2seq.tasks.registry import Registry

@@ -10,7 +10,7 @@ import numpy as np
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.tasks.objects import Batch, Record
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize

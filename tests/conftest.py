@@ -13,7 +13,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.network import Network
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.data.scenes import write_scenes
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize

@@ -1,20 +1,19 @@
 """Our checkpoint: a folder with `config.json`, `model.safetensors` and a model card."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from obj2seq.checkpoints.blank import blank_network
 from obj2seq.checkpoints.card import model_card
 from obj2seq.checkpoints.files import write_files
 from obj2seq.checkpoints.migrations import upgrade_config, upgrade_tensor_name
 from obj2seq.checkpoints.tensors import encode_tensors, read_tensors
-from obj2seq.core.branches import network_for
 from obj2seq.core.config import Architecture
 from obj2seq.core.network import Network
 from obj2seq.core.part import with_checked_options
@@ -114,28 +113,6 @@ class Config(Settings):
             if not fixes:
                 raise
             raise UserError(f"{place}: this model needs a plugin: {', and '.join(fixes)}.") from error
-
-
-class _SkipRandomFill(TorchFunctionMode):
-    """Leaves weights unset. Unlike the meta device, it still computes the buffers that no file holds."""
-
-    _FILLS = frozenset({"uniform_", "normal_", "kaiming_uniform_", "erfinv_"})
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if getattr(func, "__name__", None) in self._FILLS:
-            tensor = args[0] if args else kwargs["tensor"]
-            # Other tensors need their numbers: a truncated normal draws again until they are in range.
-            if isinstance(tensor, nn.Parameter):
-                return tensor
-        return func(*args, **(kwargs or {}))
-
-
-def blank_network(architecture: Architecture, schema: Schema) -> Network:
-    """A network that is quick to build, since its weights mean nothing until all of them are loaded."""
-    with _SkipRandomFill():
-        return network_for(architecture, schema)
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:

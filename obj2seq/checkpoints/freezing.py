@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from obj2seq.checkpoints.transfer import class_tensors
+from obj2seq.checkpoints.transfer import belongs, class_tensors
 from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 
@@ -51,3 +51,9 @@ def trained_classes(network: Network) -> list[str]:
     """The classes whose scores or boxes training can change."""
     learning = {name for member in network.members if _learns_classes(member) for name in member.schema.names}
     return [name for name in network.schema.names if name in learning]
+
+
+def only_trained_field(network: Network) -> str | None:
+    """The field that has all the weights that are trained, if there is one."""
+    trained = network.parameter_roles()
+    return next((f for f in network.schema.fields if all(belongs(name, [f]) for name in trained)), None)

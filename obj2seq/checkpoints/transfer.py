@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from obj2seq.checkpoints import prompts
-from obj2seq.checkpoints.format import blank_network
+from obj2seq.checkpoints.blank import blank_network
 from obj2seq.core.config import Architecture, IndicatorSettings
 from obj2seq.core.foreign import ClassRows
 from obj2seq.core.indicator.prompts import Indicator
 from obj2seq.core.network import Network
 from obj2seq.core.predictor.fields import module_key
-from obj2seq.core.scoring import ClassScores
+from obj2seq.core.score_heads import ClassScores
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.kind import Kind
 from obj2seq.tasks.schema import ModelClass, Schema
@@ -29,12 +29,6 @@ _TAG_SHARE = 1e-12
 def belongs(tensor: str, fields: Iterable[str]) -> bool:
     """Whether the tensor of this name is one of these fields' own."""
     return any(module_key(field) in tensor.split(".") for field in fields)
-
-
-def only_trained_field(network: Network) -> str | None:
-    """The field that has all the weights that are trained, if there is one."""
-    trained = network.parameter_roles()
-    return next((f for f in network.schema.fields if all(belongs(name, [f]) for name in trained)), None)
 
 
 def fitting_fields(old: Schema, new: Schema) -> set[str]:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from obj2seq.cli import about, labels, models
+from obj2seq.cli import about, data, labels, models
 from obj2seq.engine.allocator import keep_freed_memory
 from obj2seq.engine.terminal import make_logs_printable, printable
 
@@ -25,12 +25,12 @@ for command in (
     models.evaluate,
     models.predict,
     labels.label,
-    about.check,
+    data.check,
     models.export,
     about.tasks,
     about.info,
     about.new_task,
-    about.download,
+    data.download,
 ):
     app.command()(command)
 

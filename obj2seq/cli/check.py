@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from obj2seq.cli.suspects import draw_suspects, rank_suspects
-from obj2seq.data.check import check_images, describe
+from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.image_checks import check_images
 from obj2seq.data.images import find_range, read_image
 from obj2seq.data.label_checks import check_labels, open_problems
 from obj2seq.engine.outputs import DATA_SUMMARY

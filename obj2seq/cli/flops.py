@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from obj2seq.core.branches import network_for
 from obj2seq.core.config import Architecture
-from obj2seq.core.inference import prepare
+from obj2seq.core.fusing import prepare
 from obj2seq.inference.batches import as_images
 from obj2seq.tasks.schema import Schema
 

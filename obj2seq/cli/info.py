@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from obj2seq.checkpoints import locate, presets
-from obj2seq.checkpoints.format import Checkpoint, blank_network
+from obj2seq.checkpoints.blank import blank_network
+from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.cli.flops import multiply_adds
 from obj2seq.engine.terminal import some
 from obj2seq.inference.options import Size, resize_for

@@ -12,11 +12,12 @@ from obj2seq.core.encoder.necks import Neck
 from obj2seq.core.indicator.prompts import Indicator
 from obj2seq.core.losses.criterion import Losses
 from obj2seq.core.matcher.assignment import Matcher
+from obj2seq.core.matches import Matches
 from obj2seq.core.network import Network
 from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.predictor.fields import Decoded, FieldPredictor, module_key
-from obj2seq.core.truth import Matches, Truth
+from obj2seq.core.truth import Truth
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.precision import keep_float32
 from obj2seq.layers.roles import Role, declare_role

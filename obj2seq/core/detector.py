@@ -12,7 +12,7 @@ from obj2seq.core.encoder.encoder import Encoder
 from obj2seq.core.indicator import retention
 from obj2seq.core.indicator.prompts import Indicator
 from obj2seq.core.part import BuildContext, build_part, part_class
-from obj2seq.core.scoring import joint_logit
+from obj2seq.core.score_heads import joint_logit
 from obj2seq.core.tensors import send, take
 from obj2seq.tasks.objects import Images
 

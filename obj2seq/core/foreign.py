@@ -13,74 +13,19 @@ from torch import Tensor, nn
 from obj2seq.core.detections import Bucket, Detections, Features, Groups, Queries, Search
 from obj2seq.core.detector import Detector
 from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD, normalise
+from obj2seq.core.foreign_config import SHARED_HEADS, STAGE_CHANNELS, family_config, strides
 from obj2seq.core.part import BuildContext
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.precision import keep_float32
 from obj2seq.layers.roles import declare_role
-from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.objects import Images
 
-_SHARED_HEADS = ("lw_detr", "rf_detr")
-"""These have one pair of heads for all layers, outside their decoder."""
-FAMILIES = ("rt_detr", "rt_detr_v2", "d_fine", "deimv2", *_SHARED_HEADS)
 _BACKBONE_MODULES = ("backbone", "conv_encoder")
 """What the families call their backbones. DEIMv2 uses the second name."""
 
-_STAGE_CHANNELS = {
-    "rt_detr_resnet": "hidden_sizes",
-    "resnet": "hidden_sizes",
-    "hgnet_v2": "stage_out_channels",
-}
-_BACKBONES = (*_STAGE_CHANNELS, "dinov3_vit", "lw_detr_vit", "rf_detr_dinov2")
 _CLASS_HEADS = {"class_embed", "enc_score_head", "enc_out_class_embed"}
-_FETCHING = {
-    "backbone",
-    "backbone_kwargs",
-    "use_timm_backbone",
-    "use_pretrained_backbone",
-    "auto_map",
-    "quantization_config",
-}
-
 _seen: ContextVar[list[Any]] = ContextVar("seen")
 """What hooks catch in the running forward pass: the backbone's stages, then the decoder's arguments."""
-
-
-def _inert(config: dict[str, Any]) -> dict[str, Any]:
-    """A config without the keys through which transformers would fetch weights, kernels or code."""
-    return {
-        key: _inert(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not (key in _FETCHING or "implementation" in str(key))
-    }
-
-
-def family_config(content: dict[str, Any]) -> Any:
-    """transformers' config for the content of a `config.json`."""
-    family, backbone = content.get("model_type"), content.get("backbone_config")
-    if family not in FAMILIES:
-        raise UserError(f"model.foreign.config: {unknown('model_type', family, FAMILIES)}")
-    if (name := backbone.get("model_type") if isinstance(backbone, dict) else None) not in _BACKBONES:
-        raise UserError(f"This {family} model has an {unknown('backbone', name, _BACKBONES)}")
-    try:
-        from transformers import CONFIG_MAPPING
-    except ImportError as error:
-        raise UserError(
-            f"A {family} model needs transformers. Run: pip install 'obj2seq[transformers]'"
-        ) from error
-    return CONFIG_MAPPING[family].from_dict(_inert(content))
-
-
-def strides(config: Any) -> tuple[int, int]:
-    """The stride of the finest memory, and the number that an input's sides must be multiples of."""
-    vit = config.backbone_config
-    if config.model_type == "rf_detr":
-        return vit.patch_size, vit.patch_size * vit.num_windows
-    if config.model_type == "lw_detr":
-        return round(
-            vit.patch_size / max(config.projector_scale_factors)
-        ), vit.patch_size * vit.num_windows_side
-    return min(config.feat_strides), max(config.feat_strides)
 
 
 class ClassRows(nn.Module):
@@ -120,7 +65,7 @@ class ForeignDetector(Detector):
 
         with no_init_weights():
             whole = AutoModelForObjectDetection.from_config(config, dtype=torch.float32)
-        self.model, self.shared_heads = whole.model, config.model_type in _SHARED_HEADS
+        self.model, self.shared_heads = whole.model, config.model_type in SHARED_HEADS
         if self.shared_heads:
             self.class_embed, self.bbox_embed = whole.class_embed, whole.bbox_embed
         for name, module in list(self.named_modules()):
@@ -141,7 +86,7 @@ class ForeignDetector(Detector):
         self.least_side = finest * math.ceil(config.num_queries**0.5)
         levels = config.num_feature_levels
         backbone_channels, finer_stages = (config.d_model,) * levels, 0
-        if channels := _STAGE_CHANNELS.get(config.backbone_config.model_type):
+        if channels := STAGE_CHANNELS.get(config.backbone_config.model_type):
             backbone_channels = tuple(getattr(config.backbone_config, channels))
             finer_stages = min(config.backbone_config.out_indices) - 1
             stages = next(module for name, module in self.named_modules() if name.endswith(".encoder.stages"))

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from obj2seq.core.detections import Bucket, Detections, Features
-from obj2seq.core.scoring import joint_logit
+from obj2seq.core.score_heads import joint_logit
 from obj2seq.core.tensors import chunks, join
 from obj2seq.tasks import geometry
 

@@ -30,8 +30,6 @@ from obj2seq.tasks.hooks import PROJECT
 from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 from obj2seq.tasks.schema import Schema
 
-__all__ = ["Divisors", "Losses", "Network", "Prediction", "Request", "Role"]
-
 
 class Network(nn.Module):
     """A trainable model. Calling it on a batch gives the losses, and `predict` gives objects and labels."""

@@ -1,4 +1,4 @@
-"""A batch's labels as a training step uses them, and their pairing with queries."""
+"""A batch's labels as a training step uses them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from obj2seq.core.divisors import Divisors
-from obj2seq.core.tensors import Rows, send, take
+from obj2seq.core.tensors import send
 from obj2seq.tasks.head import Frame
 from obj2seq.tasks.objects import BOX, Images, Targets
 from obj2seq.tasks.schema import Schema
@@ -66,29 +66,3 @@ class Truth:
     def device(self) -> torch.device:
         """The network's device."""
         return self.targets.image.device
-
-
-@dataclass(frozen=True)
-class Matches:
-    """M pairs of a true object and a query, for all the decoder's layers."""
-
-    layer: Tensor
-    """[M] int64."""
-    object: Tensor
-    """[M] int64, the position among the batch's objects."""
-    query: Tensor
-    """[M] int64, the query's number in `Detections`."""
-
-    @staticmethod
-    def join(parts: Sequence["Matches"]) -> "Matches":
-        """Several sets of pairs on the host as one."""
-        stacked = [torch.stack([part.layer, part.object, part.query]) for part in parts]
-        return Matches(*torch.cat([torch.zeros(3, 0, dtype=torch.int64), *stacked], 1))
-
-    def take(self, rows: Rows) -> "Matches":
-        """Some of the pairs; all of them for None."""
-        return Matches(take(self.layer, rows), take(self.object, rows), take(self.query, rows))
-
-    def to(self, device: torch.device) -> "Matches":
-        """The same on a device, without waiting for it."""
-        return Matches(*send(torch.stack([self.layer, self.object, self.query]), device))

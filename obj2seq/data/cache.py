@@ -17,6 +17,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from obj2seq.data.stamps import Stamp, settled, stamp
 from obj2seq.tasks.reader import Dataset, Problem
 from obj2seq.tasks.table import Category, Column, Table
 
@@ -25,31 +26,13 @@ SMALLEST = 500
 KEPT = 60
 """How many files the cache keeps; those unused for longest go first."""
 
-Stamp = tuple[int, int, int, int]
-
 _READING_CODE = ("data", "engine", "tasks")
 _ALIGNMENT = 64
-_SECOND = 10**9
 
 
 def cache_folder() -> Path:
     """The user's cache folder for Obj2Seq, or that named by OBJ2SEQ_CACHE."""
     return Path(os.environ.get("OBJ2SEQ_CACHE") or user_cache_path("obj2seq"))
-
-
-def stamp(path: str) -> Stamp:
-    """What changes when a file is edited or replaced, or a folder's entries are; zeros if it is missing."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return 0, 0, 0, 0
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
-
-
-def settled(stamped: Stamp, since: int) -> bool:
-    """Whether a file last changed so long before the time `since` that any later edit changes its stamp."""
-    tick = _SECOND // 50 if stamped[0] % _SECOND else 2 * _SECOND
-    return stamped[0] < since - tick
 
 
 def digest(value: object) -> str:

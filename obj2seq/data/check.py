@@ -1,14 +1,11 @@
-"""Inspecting a data set on its own, whatever the task: its counts, and damage in its images."""
+"""The counts and problems of a data set, whatever the task."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from obj2seq.data.images import ImageError, read_header
-from obj2seq.data.readers.report import Report
-from obj2seq.tasks.reader import Dataset, Problem
+from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Table
 
 
@@ -36,14 +33,3 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "splits": {name: _describe(table) for name, table in dataset.splits.items()},
         "problems": [asdict(problem) for problem in dataset.problems],
     }
-
-
-def check_images(paths: Iterable[str]) -> list[Problem]:
-    """Damage anywhere in these images. Opening a large data set looks only at each file's start and end."""
-    report = Report()
-    for path in paths:
-        try:
-            read_header(path, whole=True)
-        except ImageError as error:
-            report.add("unreadable image", path, "", error.reason, fatal=True)
-    return report.problems

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from obj2seq.data import cache
-from obj2seq.data.provenance import with_provenance
+from obj2seq.data.provenance_file import with_provenance
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.recognition import recognise
 from obj2seq.data.split_checks import split_problems

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from obj2seq.data.cache import Stamp, stamp
+from obj2seq.data.stamps import Stamp, stamp
 from obj2seq.tasks.table import Table
 
 _ENDING = 1024  # bytes

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from obj2seq.data import cache
 from obj2seq.data.readers.report import FOUR_POINTS, Report
+from obj2seq.data.stamps import stamp
 from obj2seq.tasks.kind import Kind
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.reader import Dataset, Problem
@@ -54,7 +55,7 @@ def _faults(table: Table, rows: NDArray[np.int64], kind: Kind) -> dict[int, str]
     arrays = [part for column in columns for part in (column.starts, column.content)]
     for array in (rows, table.category, table.box, table.sizes, table.starts, *arrays):
         content.update(np.ascontiguousarray(array).data)
-    code = cache.stamp(inspect.getfile(type(kind).read))
+    code = stamp(inspect.getfile(type(kind).read))
     key = [kind.name, kind.field, kind.options.model_dump_json(), code, table.categories, content.hexdigest()]
     if cache.recall(key, bool):
         return {}

@@ -171,3 +171,13 @@ def to_eight_bits(
     else:
         black, white = _range_around(extent.low, extent.high, extent.is_float)
     return _scaled(values, black, white, no_data)
+
+
+def describe_range(pixel_range: PixelRange) -> str:
+    if isinstance(pixel_range, tuple):
+        return f"{pixel_range[0]:g} is taken as black and {pixel_range[1]:g} as white"
+    return (
+        "the whole range of their type is used"
+        if pixel_range == "full"
+        else "each is scaled by its own range"
+    )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from obj2seq.data.history import History, fingerprint
+from obj2seq.data.history import History
 from obj2seq.data.holdout import SHARE, Mask, choose_held_out, last_images
 from obj2seq.data.identity import first_copies, shared_images
 from obj2seq.data.problems import refuse_fatal
@@ -13,8 +13,6 @@ from obj2seq.data.provenance import model_labelled
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Table
-
-__all__ = ["evaluation_split", "fingerprint", "part", "training_splits", "without_trained"]
 
 _ALL_TRAINED = "The model was trained on every one of these images, so this says nothing about new ones."
 

@@ -18,9 +18,6 @@ from obj2seq.engine.launcher import is_launched, is_set, launch_options
 from obj2seq.engine.terminal import note
 from obj2seq.tasks.errors import UserError
 
-__all__ = ["Processes", "is_launched", "joined"]
-
-
 _MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
 _PATIENCE = timedelta(hours=2)  # One process may be downloading or scoring. A dead one is noticed at once.
 

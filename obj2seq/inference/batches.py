@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from obj2seq.core.network import Prediction
+from obj2seq.core.postprocess import Prediction
 from obj2seq.tasks.objects import Images, Objects
 from obj2seq.tasks.resize import Resize
 

@@ -7,7 +7,8 @@ from PIL import Image
 from torch import Tensor
 
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Network, Request
+from obj2seq.core.network import Network
+from obj2seq.core.postprocess import Request
 from obj2seq.core.predictor.fields import module_key
 from obj2seq.core.predictor.serial import SerialPredictor
 from obj2seq.inference.batches import as_images, input_pixels

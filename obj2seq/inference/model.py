@@ -9,8 +9,8 @@ import torch
 
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import Checkpoint
-from obj2seq.core.inference import prepare
-from obj2seq.core.network import Request
+from obj2seq.core.fusing import prepare
+from obj2seq.core.postprocess import Request
 from obj2seq.engine.device import choose_device, choose_precision
 from obj2seq.inference.options import DEFAULT_THRESHOLD, Options, Size, class_positions, resize_for
 from obj2seq.inference.result import Result

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 from obj2seq.engine.extras import require
 from obj2seq.inference.batches import as_images
 from obj2seq.inference.model import Model

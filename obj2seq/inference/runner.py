@@ -10,7 +10,8 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from obj2seq.core.network import Network, Prediction, Request
+from obj2seq.core.network import Network
+from obj2seq.core.postprocess import Prediction, Request
 from obj2seq.inference import tiling
 from obj2seq.inference.batches import as_images, input_pixels, to_host
 from obj2seq.inference.options import MAX_INPUT_PIXELS

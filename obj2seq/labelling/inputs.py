@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from obj2seq.data.cache import stamp
 from obj2seq.data.dataset import SCENES, open_dataset
 from obj2seq.data.identity import identity
 from obj2seq.data.images import is_image
 from obj2seq.data.problems import refuse_fatal
-from obj2seq.data.readers.builder import class_name
 from obj2seq.data.readers.mask_pictures import masks_among
+from obj2seq.data.readers.table_builder import class_name
+from obj2seq.data.stamps import stamp
 from obj2seq.data.writers.labelled import LabelledImage, image_at
 from obj2seq.engine.marks import is_our_drawing
 from obj2seq.engine.terminal import note, some

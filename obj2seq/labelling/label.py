@@ -1,8 +1,7 @@
 """`obj2seq.label`: teachers fill in what a data set lacks."""
 
-import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,17 +9,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import Field, PositiveInt
 
-from obj2seq.data.cache import digest, stamp
-from obj2seq.data.images import ImageError, read_header
-from obj2seq.data.provenance import ImageProvenance
+from obj2seq.data.cache import digest
 from obj2seq.data.writers.dataset import write_dataset
 from obj2seq.data.writers.labelled import LabelledData, LabelledImage
 from obj2seq.engine.device import choose_device, choose_precision
 from obj2seq.engine.terminal import note, some, tracked
-from obj2seq.inference.video import VideoError, is_video, read_video
+from obj2seq.inference.video import is_video
 from obj2seq.labelling import review
-from obj2seq.labelling.frames import save_frame
-from obj2seq.labelling.inputs import TRAIN, GivenImage, Inputs, open_inputs
+from obj2seq.labelling.inputs import GivenImage, Inputs, open_inputs
+from obj2seq.labelling.one_pass import LabellingPass
 from obj2seq.labelling.teachers import GivenTeacher, load_teachers, spelled_as
 from obj2seq.labelling.teaching import Teachers
 from obj2seq.labelling.workspace import Workspace, refuse_overlap
@@ -63,65 +60,6 @@ def _summary(images: Sequence[LabelledImage], failures: list[str]) -> LabelSumma
         fields.update(credit.teacher for credit in credits.values() if credit.teacher != finder)
     doubtful = sum(len(image.provenance.doubts) for image in images)
     return LabelSummary(len(images), dict(objects), dict(fields), doubtful, failures)
-
-
-class _Pass:
-    """One pass of the teachers over the inputs. Each image is remembered as soon as it is done."""
-
-    def __init__(self, teachers: Teachers, workspace: Workspace, every: int) -> None:
-        self._teachers, self._workspace, self._every = teachers, workspace, every
-        versions = [(name, teacher.version) for name, teacher in teachers.by_name.items()]
-        self.settings = digest([ascii(versions), list(teachers.categories.values()), sorted(teachers.wanted)])
-        self.failures: list[str] = []
-
-    def key(self, path: str | Path, detail: object = None) -> str:
-        """Changes with anything that the labels of an image depend on."""
-        _, modified, size, _ = stamp(str(path))
-        return digest([self.settings, ascii(str(path)), modified, size, detail])
-
-    def _fail(self, error: UserError) -> None:
-        note(error)
-        self.failures.append(str(error))
-
-    def _taught(self, key: str, image: LabelledImage) -> LabelledImage:
-        self._teachers.teach(image)
-        self._workspace.remember(key, image)
-        return image
-
-    def _bare_image(self, path: Path, name: str) -> LabelledImage:
-        width, height = read_header(path)[:2]
-        nothing_known = ImageProvenance(unknown=list(self._teachers.categories))
-        return LabelledImage(str(path), name, TRAIN, (width, height), provenance=nothing_known)
-
-    def _of_dataset(self, image: LabelledImage) -> LabelledImage:
-        key = self.key(image.path, image)
-        try:
-            return self._workspace.recall(key) or self._taught(key, copy.deepcopy(image))
-        except ImageError as error:
-            self._fail(error)
-            return image
-
-    def _of_video(self, path: Path) -> Iterator[LabelledImage]:
-        for moment, frame in read_video(path):
-            if moment.frame % self._every == 0:
-                key = self.key(path, moment.frame)
-                if not (image := self._workspace.recall(key)):
-                    file = save_frame(frame, self._workspace.frames.absolute() / path.stem.lstrip(".") / key)
-                    name = f"{path.stem}_{moment.frame:06}{file.suffix}"
-                    image = self._taught(key, self._bare_image(file, name))
-                yield image
-
-    def _of_file(self, path: Path) -> LabelledImage:
-        key = self.key(path)
-        return self._workspace.recall(key) or self._taught(key, self._bare_image(path, path.name))
-
-    def images(self, labelled: Sequence[LabelledImage], bare: Sequence[Path]) -> Iterator[LabelledImage]:
-        yield from map(self._of_dataset, labelled)
-        for path in bare:
-            try:
-                yield from self._of_video(path) if is_video(path) else [self._of_file(path)]
-            except (ImageError, VideoError) as error:
-                self._fail(error)
 
 
 def _with_unknown(given: GivenImage, classes: Iterable[str]) -> LabelledImage:
@@ -231,7 +169,7 @@ def label(
     _add_teachers_classes(inputs, by_name.values(), wanted)
     labelled = [_with_unknown(given, inputs.categories) for given in inputs.images]
 
-    work = _Pass(Teachers(by_name, inputs.categories, frozenset(wanted)), workspace, options.every)
+    work = LabellingPass(Teachers(by_name, inputs.categories, frozenset(wanted)), workspace, options.every)
     keys = [work.key(image.path, image) for image in labelled] + [work.key(path) for path in inputs.bare]
     command = digest([keys, options.format, options.every])
     with workspace.held():

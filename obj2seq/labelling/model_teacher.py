@@ -10,7 +10,7 @@ from PIL import Image
 from obj2seq.inference.model import Model
 from obj2seq.inference.options import DEFAULT_THRESHOLD
 from obj2seq.labelling.given_boxes import describe_boxes
-from obj2seq.labelling.views import look_closely
+from obj2seq.labelling.multiscale import look_closely
 from obj2seq.tasks import Annotation, Category, FilledFields, FoundObject, Kind, Objects, Teacher, geometry
 from obj2seq.tasks.objects import BOX
 

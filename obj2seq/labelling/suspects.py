@@ -12,7 +12,7 @@ from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.provenance import provenance_of
 from obj2seq.engine.terminal import tracked
 from obj2seq.inference.model import Model
-from obj2seq.labelling.views import look_closely
+from obj2seq.labelling.multiscale import look_closely
 from obj2seq.tasks.matching import box_overlaps
 from obj2seq.tasks.table import Table
 

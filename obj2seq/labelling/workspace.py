@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from obj2seq.data import provenance
+from obj2seq.data.provenance_file import PROVENANCE_FILE
 from obj2seq.data.writers.labelled import LabelledImage
 from obj2seq.engine.locks import sole_writer
 from obj2seq.engine.outputs import os_errors
@@ -39,7 +39,7 @@ class Workspace:
     def refuse_foreign(self) -> None:
         """Refuse a folder that holds anything but our own work, before any time is spent."""
         with os_errors(self.out):
-            if self.out.exists() and not (self._whole.exists() or (self.out / provenance.FILE).exists()):
+            if self.out.exists() and not (self._whole.exists() or (self.out / PROVENANCE_FILE).exists()):
                 if not self.out.is_dir():
                     raise UserError(f"--out {self.out}: is a file. Name a folder.")
                 if any(not entry.name.startswith(".") for entry in self.out.iterdir()):
@@ -66,9 +66,9 @@ class Workspace:
 
     def finished_heading(self) -> dict[str, Any] | None:
         """The first line of a finished data set's labelled_by.jsonl; None if there is no such data set."""
-        if not (self.out / provenance.FILE).exists():
+        if not (self.out / PROVENANCE_FILE).exists():
             return None
-        with (self.out / provenance.FILE).open("rb") as file, suppress(msgspec.DecodeError):
+        with (self.out / PROVENANCE_FILE).open("rb") as file, suppress(msgspec.DecodeError):
             return msgspec.json.decode(file.readline(), type=dict[str, Any])
         return {}
 
@@ -97,6 +97,6 @@ class Workspace:
 
     def _publish(self) -> None:
         # The record of teachers goes first, so that a model's labels are never there without it.
-        for entry in sorted(self._whole.iterdir(), key=lambda entry: entry.name != provenance.FILE):
+        for entry in sorted(self._whole.iterdir(), key=lambda entry: entry.name != PROVENANCE_FILE):
             entry.rename(self.out / entry.name)
         shutil.rmtree(self._hidden)

@@ -4,10 +4,11 @@ from typing import Any
 
 from obj2seq.checkpoints import keeping, presets
 from obj2seq.checkpoints.format import Checkpoint
-from obj2seq.checkpoints.keeping import Additions
+from obj2seq.checkpoints.schema_changes import Additions, apart_from, classes_with
 from obj2seq.core.branches import BranchedNetwork
 from obj2seq.core.config import BranchSettings
 from obj2seq.core.network import Network
+from obj2seq.data.pixel_ranges import describe_range
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import BOX
@@ -15,10 +16,12 @@ from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.training import defaults
 from obj2seq.training.capacity import with_room
-from obj2seq.training.drafts import Draft, Job, data_range, describe_range, own_settings
+from obj2seq.training.drafts import Draft, own_settings
 from obj2seq.training.examples import examples_per_class, set_examples
+from obj2seq.training.job import Job
 from obj2seq.training.recipe import Recipe
-from obj2seq.training.routes import light_settings
+from obj2seq.training.retraining import light_settings
+from obj2seq.training.sources import data_range
 
 _LARGEST_SECOND_PASS = 0.5  # of the input's sides. A larger one would cost more than a quarter of the model.
 
@@ -26,7 +29,7 @@ _LARGEST_SECOND_PASS = 0.5  # of the input's sides. A larger one would cost more
 def merged_schema(base: Schema, data: Schema, job: Job) -> Schema:
     """The model's classes, fields and tasks, and after them the data's."""
     keys = {key for table in job.sources.train for key in table.columns}
-    specs, renamed = keeping.apart_from(base, data, keys)
+    specs, renamed = apart_from(base, data, keys)
     for name, other in renamed.items():
         job.note(f"The model's field '{name}' stays as it is, so the data's is called '{other}'.")
     return resolve(specs, job.sources.train, job.registry, base)
@@ -76,7 +79,7 @@ def _with_branch(
 
     old, known = base.network.schema, set(base.network.schema.names) - set(classes)
     trains_others = any(
-        known.intersection(keeping.classes_with(schema, name)) for name in schema.fields.keys() - old.fields
+        known.intersection(classes_with(schema, name)) for name in schema.fields.keys() - old.fields
     )
     scale = _branch_scale(base, own, job, trains_others)
     is_checked = recipe.train.likeness and own.fields and architecture.decoder.kind == "proposals"

@@ -9,35 +9,26 @@ import torch
 from obj2seq.checkpoints import locate, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.freezing import freeze_parts
-from obj2seq.checkpoints.keeping import Additions
+from obj2seq.checkpoints.schema_changes import Additions
 from obj2seq.core.network import Network
-from obj2seq.data.label_checks import check_labels, open_problems
-from obj2seq.data.problems import refuse_fatal, summarise
+from obj2seq.data.pixel_ranges import describe_range
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.names import match_names
-from obj2seq.tasks.preflight import try_plugins
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.spec import DEFAULT_TASKS
 from obj2seq.training.additions import with_additions
 from obj2seq.training.capacity import with_room
-from obj2seq.training.drafts import (
-    Draft,
-    Job,
-    Note,
-    data_range,
-    describe_range,
-    own_settings,
-    ready,
-    with_setup,
-)
+from obj2seq.training.data_checks import check_data
+from obj2seq.training.drafts import Draft, own_settings, ready, with_setup
+from obj2seq.training.job import Job, Note
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe
-from obj2seq.training.routes import retrained
-from obj2seq.training.sources import Sources
+from obj2seq.training.retraining import retrained
+from obj2seq.training.sources import Sources, data_range
 from obj2seq.training.trainable_tasks import trainable_specs
 
 
@@ -58,16 +49,6 @@ def _data_schema(recipe: Recipe, job: Job) -> Schema:
     specs = [registry.spec(recipe.specs.get(name, name)) for name in recipe.tasks or DEFAULT_TASKS]
     specs = trainable_specs(specs, bool(recipe.tasks), sources, registry, job.note)
     return resolve(specs, sources.train, registry)
-
-
-def check_data(sources: Sources, schema: Schema, note: Note) -> None:
-    """Raise what has to be fixed before training, and mention the rest."""
-    try_plugins(schema, sources.train)
-    problems = [problem for dataset in sources.datasets for problem in open_problems(dataset, schema)]
-    problems += [problem for table in sources.train + sources.val for problem in check_labels(table, schema)]
-    refuse_fatal(problems)
-    for line in summarise(dict.fromkeys(problems)):
-        note(line)
 
 
 def _with_pixel_range(job: Job) -> Job:

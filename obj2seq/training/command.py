@@ -20,15 +20,17 @@ from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.callbacks.display import ProgressDisplay
 from obj2seq.training.callbacks.trackers import Trackers
 from obj2seq.training.callbacks.trial import SymmetryTrial
-from obj2seq.training.checks import fit_to_data, refuse_rebuilt
-from obj2seq.training.drafts import derive_recipe, training_data
+from obj2seq.training.data_checks import fit_to_data
+from obj2seq.training.derived_recipe import derive_recipe
 from obj2seq.training.folder import STATE, RunFolder, Start
 from obj2seq.training.frozen import cache_frozen_detector, fuse_frozen_backbone
 from obj2seq.training.identity import run_identity
+from obj2seq.training.loadable import refuse_rebuilt
 from obj2seq.training.loop import Loop
 from obj2seq.training.overrides import DEFAULT_PRESET, Overrides, gather_overrides
 from obj2seq.training.plan import Plan
 from obj2seq.training.run import Run
+from obj2seq.training.samples import training_data
 from obj2seq.training.schedule import Progress, Schedule
 from obj2seq.training.setup import find_network, setup_of
 from obj2seq.training.sources import Data, Sources, listed, open_sources

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from obj2seq.checkpoints.presets import merge
-from obj2seq.data.batches import start_method
+from obj2seq.data.loaders import start_method
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
 from obj2seq.training.capacity import least_input_size

@@ -13,8 +13,8 @@ from obj2seq.data.images import ImageError, read_image
 from obj2seq.inference.batches import as_images, input_pixels
 from obj2seq.inference.model import Model
 from obj2seq.tasks.resize import Resize
-from obj2seq.training.drafts import Job
-from obj2seq.training.symmetry import choose_images, images_by_class
+from obj2seq.training.image_choice import choose_images, images_by_class
+from obj2seq.training.job import Job
 
 _MOST_OF_A_CLASS, _FEWEST_OF_A_CLASS, _MOST_IN_ALL = 64, 16, 2048
 _FEWEST_IMAGES = 10  # Fewer do not tell how much a class varies, and it is not checked.

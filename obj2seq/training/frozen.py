@@ -9,7 +9,7 @@ from torch import Tensor
 
 from obj2seq.core.detections import Detections, Search
 from obj2seq.core.encoder.backbone import TimmBackbone
-from obj2seq.core.inference import prepare
+from obj2seq.core.fusing import prepare
 from obj2seq.core.network import Network
 from obj2seq.tasks.objects import Images
 

@@ -10,16 +10,18 @@ from torch.utils.data import DataLoader
 from obj2seq.checkpoints import format as checkpoints
 from obj2seq.checkpoints.locate import RUN
 from obj2seq.core.network import Network
-from obj2seq.data.batches import epoch_loader
+from obj2seq.data.loaders import epoch_loader
 from obj2seq.engine.device import choose_device
 from obj2seq.engine.terminal import note, some
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 from obj2seq.training import defaults
 from obj2seq.training.building import build_network
-from obj2seq.training.checks import fit_to_data, refuse_rebuilt
-from obj2seq.training.drafts import derive_recipe, training_data
+from obj2seq.training.data_checks import fit_to_data
+from obj2seq.training.derived_recipe import derive_recipe
+from obj2seq.training.loadable import refuse_rebuilt
 from obj2seq.training.overrides import DEFAULT_PRESET, gather_overrides
+from obj2seq.training.samples import training_data
 from obj2seq.training.setup import find_network, setup_of
 from obj2seq.training.sources import Data, listed, open_sources
 

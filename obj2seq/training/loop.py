@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from obj2seq.checkpoints.format import Checkpoint, Scores
-from obj2seq.data.batches import step_batches
+from obj2seq.data.loaders import step_batches
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
 from obj2seq.training import defaults

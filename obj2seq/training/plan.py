@@ -5,7 +5,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from obj2seq.checkpoints.format import Config, blank_network, load_weights
+from obj2seq.checkpoints.blank import blank_network
+from obj2seq.checkpoints.format import Config, load_weights
 from obj2seq.core.network import Network
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.settings import Settings

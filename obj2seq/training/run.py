@@ -8,7 +8,7 @@ import torch
 
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.core.network import Network
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.engine.processes import Processes
 from obj2seq.inference.model import Model
 from obj2seq.training.recipe import Recipe

@@ -12,6 +12,7 @@ import numpy as np
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.history import History, fingerprint
 from obj2seq.data.identity import shared_images
+from obj2seq.data.images import find_range
 from obj2seq.data.provenance import model_labelled
 from obj2seq.data.splits import evaluation_split, part, training_splits, without_trained
 from obj2seq.data.true_labels import true_labels
@@ -19,6 +20,7 @@ from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.names import describe_matches, respelled
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.registry import Registry
+from obj2seq.tasks.resize import PixelRange
 from obj2seq.tasks.table import Table
 
 Data = str | Path | Sequence[str | Path]
@@ -161,3 +163,8 @@ def open_sources(
 
 def listed(data: Data | None) -> Sequence[str | Path]:
     return [data] if isinstance(data, str | Path) else data or []
+
+
+def data_range(sources: Sources) -> PixelRange:
+    """The values that are black and white in the training images, if those have more than 8 bits."""
+    return find_range([table.paths[image] for table in sources.train for image in range(len(table))])

@@ -5,7 +5,7 @@ there, their labels agree with what it has learned. If a class depends on which 
 up, it does badly. A class that it has not learned yet proves nothing, and in doubt nothing is changed.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,12 +21,11 @@ from obj2seq.inference.model import Model
 from obj2seq.tasks import Affine, Table, geometry
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.matching import LEAST_OVERLAP, UNMATCHED, box_overlaps, match_greedily
-from obj2seq.tasks.schema import Schema
+from obj2seq.training.image_choice import FEWEST_OF_A_CLASS, choose_images, images_by_class
 
 MIRRORED, SPOILED, TURNS = "trial.mirrored", "trial.spoiled", "trial.turns"
 """The keys of the verdicts in a run's state."""
 
-_FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS, _BUDGET = 12, 48, 144  # images
 _LEAST_SCORE = 0.05
 # A class counts as learned from this share of its objects. One that is not told from its twin gets half.
 _LEARNED_FOR_TURNS, _LEARNED_FOR_MIRRORS = 0.7, 0.6
@@ -34,8 +33,6 @@ _LEARNED_FOR_TURNS, _LEARNED_FOR_MIRRORS = 0.7, 0.6
 _KEPT_IN_TURNS, _KEPT_IN_MIRRORS, _SPOILED = 0.85, 0.75, 0.5
 _CONFUSED = 0.25  # of a class's objects, taken for one other class
 _TAG_BOX = (-2.0, -2.0, -1.0, -1.0)  # A tag counts as an object at a place of its own, outside the image.
-
-ImageKey = tuple[int, int]  # a table, and an image of it
 
 
 class TrialAborted(Exception):
@@ -96,28 +93,6 @@ class MirrorVerdict:
     spoiled: list[str]
 
 
-def images_by_class(tables: Sequence[Table], schema: Schema) -> dict[int, list[ImageKey]]:
-    """The images of each class that the data has, which a pretrained model's other classes are not."""
-    images = defaultdict(list)
-    for number, table in enumerate(tables):
-        for image in range(len(table)):
-            for category in table.present(image):
-                if (position := schema.index.get(table.categories[category].name)) is not None:
-                    images[position].append((number, image))
-    return images
-
-
-def choose_images(by_class: dict[int, list[ImageKey]]) -> list[ImageKey]:
-    """Enough images of every class, from all over the data. Those of rare classes show common ones too."""
-    enough = np.clip(_BUDGET // max(len(by_class), 1), _FEWEST_OF_A_CLASS, _MOST_OF_A_CLASS)
-    chosen: set[ImageKey] = set()
-    for images in sorted(by_class.values(), key=len):
-        others = [image for image in images if image not in chosen]
-        lacking = np.clip(enough - (len(images) - len(others)), 0, len(others))
-        chosen.update(others[at] for at in np.linspace(0, len(others) - 1, lacking).astype(int))
-    return sorted(chosen)
-
-
 def _compare(
     true_classes: list[int], true_boxes: list, classes: list[int], boxes: list, scores: list[float]
 ) -> _Sighting:
@@ -141,7 +116,7 @@ class Trial:
         self._model, self._tables, self._processes, self._stopping = model, tables, processes, stopping
         by_class = images_by_class(tables, model.schema)
         self._classes = set(by_class)
-        self._frequent = {own for own, images in by_class.items() if len(images) >= _FEWEST_OF_A_CLASS}
+        self._frequent = {own for own, images in by_class.items() if len(images) >= FEWEST_OF_A_CLASS}
         self._tags = {own for own in by_class if not model.schema.has_boxes[own]}
         self.images = choose_images(by_class) if self._frequent else []
 

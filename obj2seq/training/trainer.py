@@ -10,7 +10,7 @@ import torch
 from accelerate.utils import TorchDynamoPlugin, patch_environment
 from torch import Tensor, nn
 
-from obj2seq.checkpoints.format import blank_network
+from obj2seq.checkpoints.blank import blank_network
 from obj2seq.core.divisors import Divisors
 from obj2seq.core.network import Network
 from obj2seq.engine.processes import Processes

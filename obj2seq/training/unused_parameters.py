@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from obj2seq.core.network import Losses
+from obj2seq.core.losses.criterion import Losses
 
 
 class _DependOn(torch.autograd.Function):

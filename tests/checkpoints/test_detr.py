@@ -16,7 +16,7 @@ from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.importers.classes import COCO, STUFF, named_rows
 from obj2seq.core.detections import Search
 from obj2seq.core.encoder.backbone import normalise
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch, Images, Objects, Targets

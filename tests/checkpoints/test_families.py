@@ -13,7 +13,7 @@ from PIL import Image
 import obj2seq
 from obj2seq.checkpoints import format as our_format
 from obj2seq.checkpoints import keeping, locate, transfer
-from obj2seq.core.foreign import FAMILIES, family_config
+from obj2seq.core.foreign_config import FAMILIES, family_config
 from obj2seq.inference.model import Model
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Images

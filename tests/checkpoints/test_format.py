@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from obj2seq.checkpoints import locate
-from obj2seq.checkpoints.format import Checkpoint, blank_network, save
+from obj2seq.checkpoints.blank import blank_network
+from obj2seq.checkpoints.format import Checkpoint, save
 from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
@@ -68,7 +69,7 @@ def test_a_module_that_draws_until_its_weights_are_in_range_can_be_built_blank(m
         weight = torch.nn.Parameter(torch.full((1000,), 9.0))
         return torch.nn.init.trunc_normal_(weight, 1.5, 1, *bounds)
 
-    monkeypatch.setattr("obj2seq.checkpoints.format.network_for", build)
+    monkeypatch.setattr("obj2seq.checkpoints.blank.network_for", build)
     assert blank_network(None, None).max() <= bounds[1]
 
 

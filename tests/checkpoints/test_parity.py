@@ -17,7 +17,7 @@ from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.importers import authors
 from obj2seq.checkpoints.importers.weights import SourceWeights
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 from obj2seq.tasks import geometry
 from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 

@@ -7,7 +7,7 @@ from benchmarks.ablations import ABLATIONS, SHRUNKEN
 from obj2seq.checkpoints import presets
 from obj2seq.core.network import Network
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.tasks.resolve import resolve
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe

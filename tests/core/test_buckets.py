@@ -10,7 +10,7 @@ import torch
 from obj2seq.checkpoints import presets
 from obj2seq.core import tensors
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 from obj2seq.tasks.registry import Registry
 from obj2seq.training.capacity import with_room
 from obj2seq.training.recipe import nest

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from obj2seq.checkpoints import locate
-from obj2seq.core.inference import prepare
+from obj2seq.core.fusing import prepare
 from obj2seq.inference.batches import as_images
 
 

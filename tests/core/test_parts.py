@@ -9,7 +9,7 @@ import torch
 
 import obj2seq
 from obj2seq.checkpoints import locate, presets
-from obj2seq.core.inference import prepare
+from obj2seq.core.fusing import prepare
 from obj2seq.tasks import hookimpl
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry

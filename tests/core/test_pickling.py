@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from obj2seq.core.inference import prepare
+from obj2seq.core.fusing import prepare
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.spec import TaskSpec

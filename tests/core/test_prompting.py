@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from obj2seq.core.detections import Search
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 
 EVERYTHING = 10_000
 PRESETS = ["nano", "paper-multitask", "paper-r50-refine", "deformable-detr-r50", "detr-r50"]

@@ -6,7 +6,7 @@ from PIL import Image
 from obj2seq.data.augment import Augment
 from obj2seq.data.augment.picture import Picture, unpack
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.data.scenes import write_scenes
 from obj2seq.tasks import ALL_CHANGES
 from obj2seq.tasks.errors import UserError

@@ -10,6 +10,7 @@ from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.label_checks import check_labels
 from obj2seq.data.readers import headers
+from obj2seq.data.stamps import settled, stamp
 from obj2seq.tasks.resolve import resolve
 from tests.data.written import OBJECTS, WRITERS, coco, images, listing, write, write_coco, write_yolo
 
@@ -26,7 +27,7 @@ def reads(tmp_path_factory, monkeypatch):
 
 def opened(path, registry):
     """Open a data set once its files are old enough to be cached."""
-    while not all(cache.settled(cache.stamp(str(file)), time.time_ns()) for file in [path, *path.rglob("*")]):
+    while not all(settled(stamp(str(file)), time.time_ns()) for file in [path, *path.rglob("*")]):
         time.sleep(0.01)
     return open_dataset(path, registry)
 

@@ -8,10 +8,11 @@ import pytest
 from obj2seq.cli.check import check
 from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
+from obj2seq.data.history import fingerprint
 from obj2seq.data.label_checks import check_labels
 from obj2seq.data.problems import summarise
-from obj2seq.data.readers import builder, headers, report
-from obj2seq.data.splits import evaluation_split, fingerprint, training_splits
+from obj2seq.data.readers import headers, report, table_builder
+from obj2seq.data.splits import evaluation_split, training_splits
 from obj2seq.evaluation.evaluate import score
 from obj2seq.tasks import Dataset, hookimpl
 from obj2seq.tasks.errors import UserError
@@ -109,7 +110,7 @@ def test_a_missing_image_is_named(tmp_path, registry, writer):
 
 @WRITERS
 def test_objects_past_the_limit_are_refused(tmp_path, registry, writer, monkeypatch):
-    monkeypatch.setattr(builder, "MAX_OBJECTS_PER_IMAGE", 1)
+    monkeypatch.setattr(table_builder, "MAX_OBJECTS_PER_IMAGE", 1)
     found = problem(writer(tmp_path), registry)
     assert (found.fatal, found.place) == (True, "image a1.jpg") and "limit of 1" in found.message
 

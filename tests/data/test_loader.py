@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from obj2seq.data import loader
+from obj2seq.data import samples
 from obj2seq.data.augment import Augment
-from obj2seq.data.batches import epoch_loader
-from obj2seq.data.batches import step_batches as batches
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.loaders import epoch_loader
+from obj2seq.data.loaders import step_batches as batches
+from obj2seq.data.samples import TrainingData
 from obj2seq.data.stream import Stream
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resize import Resize
@@ -78,13 +78,13 @@ def test_samples_depend_on_the_seed_but_not_on_workers_or_the_cache(make, monkey
     assert run(make(), workers=1) == expected
     assert run(make(seed=1)) != expected
     assert contents([make().batch(range(18, 24), late=True)]) == expected[3]
-    monkeypatch.setattr(loader, "CACHE_BYTES", 0)
+    monkeypatch.setattr(samples, "CACHE_BYTES", 0)
     assert run(make()) == expected
     assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_a_set_is_cached_only_if_every_reader_can_keep_all_of_it(make, table, monkeypatch):
-    monkeypatch.setattr(loader, "CACHE_BYTES", 150_000)  # Far less than the large image before it is shrunk.
+    monkeypatch.setattr(samples, "CACHE_BYTES", 150_000)  # Far less than the large image before it is shrunk.
     alone, shared = make(), make()
     shared.share_cache(2)
     expected = contents([alone.batch(range(9))])
@@ -122,7 +122,7 @@ def test_batches_take_the_pipe_where_shared_memory_is_full(make, monkeypatch):
 
 
 def test_spawned_workers_give_the_same_samples(make, monkeypatch):
-    monkeypatch.setattr("obj2seq.data.batches.start_method", lambda: "spawn")
+    monkeypatch.setattr("obj2seq.data.loaders.start_method", lambda: "spawn")
     assert contents(next(batches(make(), 4, workers=1))) == contents(next(batches(make(), 4)))
 
 

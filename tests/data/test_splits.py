@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from obj2seq.data import history, identity
+from obj2seq.data.history import fingerprint
 from obj2seq.data.holdout import choose_held_out, last_images
 from obj2seq.data.split_checks import split_problems
-from obj2seq.data.splits import evaluation_split, fingerprint, part, training_splits
+from obj2seq.data.splits import evaluation_split, part, training_splits
 from obj2seq.tasks import Dataset
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.table import Column

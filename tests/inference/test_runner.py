@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from obj2seq.core.network import Prediction, Request
+from obj2seq.core.postprocess import Prediction, Request
 from obj2seq.inference import runner as runner_module
 from obj2seq.inference import tiling
 from obj2seq.inference.runner import Runner

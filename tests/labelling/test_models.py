@@ -13,7 +13,7 @@ from obj2seq.data.dataset import open_dataset
 from obj2seq.data.label_checks import check_labels
 from obj2seq.data.provenance import credits_of
 from obj2seq.labelling.given_boxes import describe_boxes
-from obj2seq.labelling.views import fuse
+from obj2seq.labelling.multiscale import fuse
 from obj2seq.plugins.masks import decode, run_lengths
 from obj2seq.plugins.teachers import Sam2
 from obj2seq.tasks import Annotation, Category, Objects
@@ -29,7 +29,7 @@ def model(random_checkpoint):
 
 def test_a_models_objects_and_fields_can_be_trained_on(model, few_scenes, tmp_path, registry, monkeypatch):
     shutil.copytree(next(few_scenes.glob("val*")), tmp_path / "photos")
-    monkeypatch.setattr("obj2seq.labelling.views.FAINTEST", 0)
+    monkeypatch.setattr("obj2seq.labelling.multiscale.FAINTEST", 0)
     obj2seq.label(tmp_path / "photos", model, tmp_path / "out", threshold=0)
     dataset = open_dataset(tmp_path / "out", registry)
     table = dataset.splits["train"]

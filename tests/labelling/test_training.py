@@ -9,8 +9,8 @@ import torch
 import obj2seq
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
 from obj2seq.data.provenance import model_labelled
+from obj2seq.data.samples import TrainingData
 from obj2seq.data.true_labels import true_labels
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.resolve import resolve

@@ -15,7 +15,7 @@ from obj2seq.checkpoints import locate
 from obj2seq.core.network import Network
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.engine.processes import Processes
 from obj2seq.inference.model import Model
 from obj2seq.tasks.registry import Registry

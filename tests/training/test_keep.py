@@ -16,7 +16,7 @@ import obj2seq
 from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import save
 from obj2seq.cli.info import card
-from obj2seq.core.network import Request
+from obj2seq.core.postprocess import Request
 from obj2seq.inference.batches import as_images
 from obj2seq.inference.explain import explain
 from obj2seq.tasks.errors import UserError

@@ -10,7 +10,7 @@ from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import save
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.resize import Resize
-from obj2seq.training import frozen, race
+from obj2seq.training import frozen, head_comparison
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def detr(random_checkpoint, registry, tmp_path_factory):
 
 @pytest.mark.parametrize(("finders", "head"), [([], "new"), (["star"], "own"), (["star", "kite"], "new")])
 def test_the_head_that_finds_the_objects_goes_on(detr, squares, monkeypatch, capsys, finders, head):
-    look = race.Race._look
+    look = head_comparison.Race._look
 
     def pretend(self, model, images):
         """The classes in `finders` find every object."""
@@ -35,8 +35,8 @@ def test_the_head_that_finds_the_objects_goes_on(detr, squares, monkeypatch, cap
             )
             yield replace(sighting, found=found)
 
-    monkeypatch.setattr(race.Race, "_look", pretend)
-    monkeypatch.setattr(race, "_STEPS", 1)
+    monkeypatch.setattr(head_comparison.Race, "_look", pretend)
+    monkeypatch.setattr(head_comparison, "_STEPS", 1)
     monkeypatch.setattr("obj2seq.training.library.choose_device", lambda: torch.device("cpu"))
     network = obj2seq.create_model(detr, squares(["kite"], images=16))
     assert network.schema.names == ["kite"]
@@ -62,7 +62,7 @@ def test_a_fused_backbone_gives_the_same_losses(detr, squares):
 
 
 def test_kept_answers_change_no_weight_and_stay_within_their_room(detr, runs, tmp_path, monkeypatch):
-    monkeypatch.setattr("obj2seq.data.loader._ROUND_SAMPLES", 8)
+    monkeypatch.setattr("obj2seq.data.samples._ROUND_SAMPLES", 8)
     settings = {"train.repeats": 2, "train.validation_share": 0, "train.workers": 0}
     usual = {"epochs": 2, "settings": settings, "device": "cpu", "progress": False}
     kept = {}

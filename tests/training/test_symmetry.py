@@ -13,12 +13,13 @@ from PIL import Image, ImageDraw
 import obj2seq
 from obj2seq.data.augment import Augment
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.loader import TrainingData
+from obj2seq.data.samples import TrainingData
 from obj2seq.engine.processes import Processes
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.table import Column
 from obj2seq.training.callbacks import trial as trial_callback
-from obj2seq.training.symmetry import MirrorVerdict, Trial, TrialAborted, choose_images
+from obj2seq.training.image_choice import choose_images
+from obj2seq.training.symmetry import MirrorVerdict, Trial, TrialAborted
 from tests.data.painted import painted_table, schema_for
 
 SIZE = (96, 64)

@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from obj2seq.checkpoints.format import CONFIG, Checkpoint, read_json
+from obj2seq.checkpoints.hub import PICKLED_WEIGHTS
 from obj2seq.checkpoints.importers import authors, facebook, huggingface
-from obj2seq.checkpoints.importers.weights import read_weights
+from obj2seq.checkpoints.importers.weight_files import read_weights
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 
 
 def import_model(path: Path, registry: Registry) -> Checkpoint:
     """Read a Hugging Face folder, or a file released with Obj2Seq, DETR or Deformable DETR."""
-    if path.name == huggingface.PICKLED_WEIGHTS:
+    if path.name == PICKLED_WEIGHTS:
         path = path.parent
     if path.is_dir():
         if not (path / CONFIG).is_file():

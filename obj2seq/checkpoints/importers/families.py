@@ -9,9 +9,10 @@ from obj2seq.checkpoints.format import CONFIG, Checkpoint
 from obj2seq.checkpoints.importers import published
 from obj2seq.checkpoints.importers.classes import named_rows
 from obj2seq.checkpoints.importers.published import Preprocessing
-from obj2seq.checkpoints.importers.weights import DOWNLOAD_AGAIN, listed
-from obj2seq.core import foreign
+from obj2seq.checkpoints.importers.weight_files import DOWNLOAD_AGAIN
+from obj2seq.checkpoints.importers.weights import listed
 from obj2seq.core.config import Architecture
+from obj2seq.core.foreign_config import family_config, strides
 from obj2seq.core.network import Network
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
@@ -53,7 +54,7 @@ def _original(folder: Path, config: Any) -> dict[str, torch.Tensor]:
 def read(
     folder: Path, content: dict[str, Any], preprocessing: Preprocessing, registry: Registry
 ) -> Checkpoint:
-    config = foreign.family_config(content)
+    config = family_config(content)
     if getattr(config, "eval_idx", -1) not in (-1, config.decoder_layers - 1):
         raise UserError(
             f"{folder / CONFIG}: eval_idx: only a model that answers at its last layer can be imported."
@@ -89,5 +90,5 @@ def read(
             tensor = original[name.removeprefix("detector.")]
             tensors[name] = tensor[: config.num_queries] if name.endswith(_PER_GROUP) else tensor
     network.load_state_dict(tensors)
-    resize = preprocessing.resize.model_copy(update={"multiple": foreign.strides(config)[1]})
+    resize = preprocessing.resize.model_copy(update={"multiple": strides(config)[1]})
     return Checkpoint(network.eval(), resize, published.FINE_TUNE)

@@ -3,21 +3,20 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
+from pydantic import PositiveInt
 
-from obj2seq.checkpoints.format import CONFIG, WEIGHTS, Checkpoint, read_json
+from obj2seq.checkpoints.format import CONFIG, WEIGHTS, Checkpoint
+from obj2seq.checkpoints.hub import PICKLED_WEIGHTS, PREPROCESSOR
 from obj2seq.checkpoints.importers import families, published
 from obj2seq.checkpoints.importers.classes import Rows, named_rows
-from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK, Preprocessing
-from obj2seq.checkpoints.importers.weights import DOWNLOAD_AGAIN, Rule, SourceWeights, read_weights, share
-from obj2seq.core.foreign import FAMILIES
+from obj2seq.checkpoints.importers.processor import ForeignKeys, read_preprocessing
+from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK
+from obj2seq.checkpoints.importers.weight_files import read_weights
+from obj2seq.checkpoints.importers.weights import Rule, SourceWeights, share
+from obj2seq.core.foreign_config import FAMILIES
 from obj2seq.tasks.errors import UserError, unknown
 from obj2seq.tasks.registry import Registry
-from obj2seq.tasks.resize import Resize
-from obj2seq.tasks.settings import Settings, validate
-
-PICKLED_WEIGHTS = "pytorch_model.bin"
-PREPROCESSOR = "preprocessor_config.json"
+from obj2seq.tasks.settings import validate
 
 _STAGE = r"backbone\.model\.encoder\.stages\.{}\.layers\."
 _ALIASES = [
@@ -72,13 +71,7 @@ _RULES = {
 }
 
 
-class _Foreign(Settings):
-    """Some keys of another project's file, with that project's defaults."""
-
-    model_config = ConfigDict(extra="ignore")
-
-
-class _Backbone(_Foreign):
+class _Backbone(ForeignKeys):
     model_type: Literal["timm_backbone", "resnet"]
     backbone: str | None = None
     output_stride: int | None = None
@@ -87,7 +80,7 @@ class _Backbone(_Foreign):
     downsample_in_bottleneck: bool = False
 
 
-class _Labels(_Foreign):
+class _Labels(ForeignKeys):
     id2label: dict[int, str] = {}
 
     def rows(self, count: int) -> Rows:
@@ -107,60 +100,6 @@ class _Detr(_Labels):
     with_box_refine: bool = False
     two_stage: bool = False
     auxiliary_loss: bool = False
-
-
-class _Size(_Foreign):
-    shortest_edge: PositiveInt | None = None
-    longest_edge: PositiveInt | None = None
-    max_height: PositiveInt | None = None
-    max_width: PositiveInt | None = None
-    height: PositiveInt | None = None
-    width: PositiveInt | None = None
-
-
-class _Processor(_Foreign):
-    image_processor_type: str | None = None
-    do_resize: bool = True
-    size: _Size | PositiveInt = 800
-    max_size: PositiveInt = 1333
-    do_rescale: bool = True
-    rescale_factor: PositiveFloat = 1 / 255
-    do_normalize: bool = True
-    image_mean: tuple[float, float, float] = Preprocessing().mean
-    image_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = Preprocessing().std
-
-    def resize(self) -> Resize:
-        size = self.size
-        if not self.do_resize:
-            return Resize(size=None)
-        if not isinstance(size, _Size):
-            return Resize(size=size, max_size=self.max_size)
-        if size.height and size.width:
-            short, long = sorted((size.height, size.width))
-            return Resize(size=short, max_size=long, aspect=size.width / size.height)
-        if size.max_height and size.max_width:
-            return Resize(
-                size=min(size.max_height, size.max_width), max_size=max(size.max_height, size.max_width)
-            )
-        return Resize(size=size.shortest_edge or 800, max_size=size.longest_edge or self.max_size)
-
-    def preprocessing(self) -> Preprocessing:
-        antialias = not (self.image_processor_type or "").startswith("RfDetr")
-        resize = self.resize().model_copy(update={"antialias": antialias})
-        # Our statistics are of pixels divided by 255.
-        scale = 255 * (self.rescale_factor if self.do_rescale else 1)
-        mean, std = (self.image_mean, self.image_std) if self.do_normalize else ((0, 0, 0), (1, 1, 1))
-        return Preprocessing.model_validate(
-            {"resize": resize, "mean": [m / scale for m in mean], "std": [s / scale for s in std]}
-        )
-
-
-def read_preprocessing(folder: Path) -> Preprocessing:
-    path = folder / PREPROCESSOR
-    content = read_json(path, DOWNLOAD_AGAIN) if path.is_file() else {}
-    if str(content.get("image_processor_type")).startswith("RTDetr"):
-        content = {"do_normalize": False, "size": {"height": 640, "width": 640}} | content
-    return validate(_Processor, content, str(path)).preprocessing()
 
 
 def _backbone(config: _Detr, weights: SourceWeights) -> dict[str, Any]:

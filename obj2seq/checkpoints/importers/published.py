@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from obj2seq.checkpoints import presets
-from obj2seq.checkpoints.format import Checkpoint, blank_network
+from obj2seq.checkpoints.blank import blank_network
+from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.importers.classes import STUFF, Rows
 from obj2seq.checkpoints.importers.weights import Rule, SourceWeights
 from obj2seq.core.config import Architecture

@@ -9,7 +9,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.decoder.base import Decoder, GroupPrompts, reference_logits
 from obj2seq.core.detections import Features, Groups, Queries
 from obj2seq.core.part import BuildContext
-from obj2seq.core.scoring import ClassScores, PromptScore
+from obj2seq.core.score_heads import ClassScores, PromptScore
 from obj2seq.core.tensors import clamped
 from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import MLP, AddNorm, FeedForward, Float32MLP

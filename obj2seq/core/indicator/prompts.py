@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from obj2seq.core.config import Architecture
 from obj2seq.core.part import BuildContext, Part
-from obj2seq.core.scoring import PromptScore
+from obj2seq.core.score_heads import PromptScore
 from obj2seq.layers.attention import Attention
 from obj2seq.layers.blocks import AddNorm, FeedForward
 from obj2seq.layers.levels import Levels

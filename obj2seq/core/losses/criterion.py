@@ -12,10 +12,11 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.detections import Detections, Proposals
 from obj2seq.core.losses.proposals import proposal_losses
 from obj2seq.core.losses.terms import field_losses
+from obj2seq.core.matches import Matches
 from obj2seq.core.predictor.base import Estimates
 from obj2seq.core.scoring import Positives, scoring_for
 from obj2seq.core.tensors import clamped
-from obj2seq.core.truth import Matches, Truth
+from obj2seq.core.truth import Truth
 from obj2seq.tasks.objects import BOX, Targets
 from obj2seq.tasks.schema import Schema
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from obj2seq.core.detections import Detections
 from obj2seq.core.matcher.costs import matching_costs
+from obj2seq.core.matches import Matches
 from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.scoring import scoring_for
 from obj2seq.core.tensors import to_host
-from obj2seq.core.truth import Matches, Truth
+from obj2seq.core.truth import Truth
 
 _PROHIBITIVE = 1e6
 

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from obj2seq.core.decoder.base import SequenceHead
 from obj2seq.core.detections import Chosen, Detections, Features
+from obj2seq.core.matches import Matches
 from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.fields import FieldPredictor
 from obj2seq.core.tensors import join, rows_where, send, take
-from obj2seq.core.truth import Matches, Truth
+from obj2seq.core.truth import Truth
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.head import Estimate

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.data.readers import shapes
-from obj2seq.data.readers.builder import Entry
 from obj2seq.data.readers.collection import UNNAMED, Collection, Described, Label
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import NO_NUMBER, Row, Sheet, refuse_grouped_digits
+from obj2seq.data.readers.table_builder import Entry
 
 
 class _Form(Enum):

@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 
 from obj2seq.data.readers import coco_files, layout, shapes
-from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, class_name
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import Files, natural, parts_of
 from obj2seq.data.readers.headers import read_headers
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.table_builder import Entry, Origin, class_name
 from obj2seq.tasks.reader import Dataset
 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode

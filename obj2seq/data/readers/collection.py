@@ -7,16 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from obj2seq.data.readers import shapes
-from obj2seq.data.readers.builder import (
-    MAX_OBJECTS_PER_IMAGE,
-    DatasetBuilder,
-    Entry,
-    Origin,
-    TableBuilder,
-    class_name,
-)
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import natural
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.table_builder import MAX_OBJECTS_PER_IMAGE, Entry, Origin, TableBuilder, class_name
 from obj2seq.tasks.reader import Dataset
 
 MAX_KEYPOINTS = 1000

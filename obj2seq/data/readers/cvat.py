@@ -8,14 +8,14 @@ from itertools import pairwise
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from obj2seq.data.readers import cvat_shapes, groups, layout, shapes
-from obj2seq.data.readers.builder import Entry, class_name
+from obj2seq.data.readers import cvat_shapes, drawn_shapes, layout, shapes
 from obj2seq.data.readers.collection import Collection, Described
+from obj2seq.data.readers.drawn_shapes import Shape
 from obj2seq.data.readers.files import Files
-from obj2seq.data.readers.groups import Shape
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.signatures import CVAT
+from obj2seq.data.readers.table_builder import Entry, class_name
 from obj2seq.data.readers.xml_files import parse_xml, text_at
 from obj2seq.tasks.reader import Dataset
 
@@ -203,5 +203,5 @@ class CvatReader:
             for file in found:
                 with collection.dataset.split(split).report.catching():
                     images += _FileReader(file, split, collection).read()
-        groups.add_drawn(collection, images)
+        drawn_shapes.add_drawn(collection, images)
         return collection.build()

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from obj2seq.data.readers import bitmaps, groups, shapes
+from obj2seq.data.readers import bitmaps, drawn_shapes, shapes
 from obj2seq.data.readers.collection import Label, Point
-from obj2seq.data.readers.groups import Shape
+from obj2seq.data.readers.drawn_shapes import Shape
 
 _BOX, _ELLIPSE = ("xtl", "ytl", "xbr", "ybr"), ("cx", "cy", "rx", "ry")
 _CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
@@ -89,10 +89,10 @@ def read_shape(
         case "mask":
             fields["segmentation"] = _mask(element, size)
         case "polyline":
-            groups.line(label, _points(element))
+            drawn_shapes.line(label, _points(element))
         case "cuboid":
             corners = numbers(element, *_CUBOID)
-            groups.line(label, [corners[start : start + 2] for start in range(0, len(corners), 2)])
+            drawn_shapes.line(label, [corners[start : start + 2] for start in range(0, len(corners), 2)])
         case "points":
             shape.dots = _dots(element)
         case "skeleton":

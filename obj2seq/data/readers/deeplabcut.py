@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import layout, shapes
-from obj2seq.data.readers.builder import Entry, class_name
 from obj2seq.data.readers.collection import Collection, Described, Label, Point
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import NO_NUMBER, Row, parse_rows, refuse_grouped_digits
 from obj2seq.data.readers.signatures import DEEPLABCUT
+from obj2seq.data.readers.table_builder import Entry, class_name
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.yaml_text import read_yaml

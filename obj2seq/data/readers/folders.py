@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.builder import DatasetBuilder, Entry, class_name
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import Files, natural
 from obj2seq.data.readers.mask_folders import MaskFoldersReader
+from obj2seq.data.readers.table_builder import Entry, class_name
 from obj2seq.tasks.reader import Dataset
 
 _NO_CLASSES = (*layout.IMAGE_FOLDERS, "masks")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from obj2seq.data import cache
 from obj2seq.data.images import Header, ImageError, read_header
+from obj2seq.data.stamps import Stamp, settled, stamp
 from obj2seq.engine.marks import is_our_drawing
 
 MOST_WHOLE, MOST_WHOLE_BYTES = 2500, 256 * 2**20
@@ -45,7 +46,7 @@ def _fetch_ends(paths: Sequence[str]) -> None:
 
 
 def _read_all(paths: Sequence[str]) -> list[Header | str]:
-    whole = len(paths) <= MOST_WHOLE and sum(cache.stamp(path)[2] for path in paths) <= MOST_WHOLE_BYTES
+    whole = len(paths) <= MOST_WHOLE and sum(stamp(path)[2] for path in paths) <= MOST_WHOLE_BYTES
     read = partial(_header_or_reason, whole=whole)
     found: list[Header | str] = []
     for start in range(0, len(paths), _CHUNK):
@@ -66,15 +67,15 @@ def read_headers(paths: Sequence[str]) -> list[Header | str]:
         return _read_all(paths)
     started = time.time_ns()
     key = ["headers", ascii(Path(paths[0]).parent)]
-    known = cache.recall(key, dict[str, tuple[cache.Stamp, Header]]) or {}
-    stamps = {path: cache.stamp(path) for path in paths}
+    known = cache.recall(key, dict[str, tuple[Stamp, Header]]) or {}
+    stamps = {path: stamp(path) for path in paths}
     changed = [path for path in stamps if path not in known or known[path][0] != stamps[path]]
     fresh = dict(zip(changed, _read_all(changed), strict=True))
     if fresh:
         known |= {
             path: (stamps[path], header)
             for path, header in fresh.items()
-            if isinstance(header, Header) and cache.settled(stamps[path], started)
+            if isinstance(header, Header) and settled(stamps[path], started)
         }
         cache.remember(key, known)
     return [fresh.get(path) or known[path][1] for path in paths]

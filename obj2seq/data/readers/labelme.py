@@ -10,15 +10,15 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from obj2seq.data.readers import bitmaps, groups, shapes
-from obj2seq.data.readers.builder import class_name
+from obj2seq.data.readers import bitmaps, drawn_shapes, shapes
 from obj2seq.data.readers.collection import EVERY_CLASS, Collection, Described, Label
+from obj2seq.data.readers.drawn_shapes import Shape
 from obj2seq.data.readers.files import Files, parts_of, stem
-from obj2seq.data.readers.groups import Shape
 from obj2seq.data.readers.own_outputs import is_own_file
 from obj2seq.data.readers.per_image import SAMPLE, LabelFileSet, label_folders, split_lists, top_of
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.signatures import LABELME
+from obj2seq.data.readers.table_builder import class_name
 from obj2seq.tasks.reader import Dataset
 
 MAX_JSON_BYTES = 256 * 2**20
@@ -85,7 +85,7 @@ def _shape(given: Any, number: int, size: bitmaps.Size | None) -> Shape:
     if kind in ("point", "points"):
         shape.dots = [(x, y, 2) for x, y in points]
     elif kind in ("line", "linestrip"):
-        groups.line(label, points)
+        drawn_shapes.line(label, points)
     elif kind in _POLYGONS and len(points) > 2:
         fields["segmentation"] = [[number for point in points for number in point]]
     elif kind == "rectangle" and len(points) in (2, 4):
@@ -182,6 +182,6 @@ class LabelmeReader:
             for file in listed:
                 with reading.dataset.split(split).report.catching():
                     images.append(reading.read_file(file, split))
-        groups.add_drawn(reading.collection, images)
+        drawn_shapes.add_drawn(reading.collection, images)
         reading.label_files.report_unlabelled(reading.collection.images)
         return reading.collection.build()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import bitmaps, layout
-from obj2seq.data.readers.builder import Entry
 from obj2seq.data.readers.collection import EVERY_CLASS, Collection, Described, Label
 from obj2seq.data.readers.files import Files, fold
 from obj2seq.data.readers.image_search import tie
@@ -15,6 +14,7 @@ from obj2seq.data.readers.mask_objects import MaskInterpreter
 from obj2seq.data.readers.mask_pictures import masks_among, shared_name
 from obj2seq.data.readers.per_image import LabelFileSet, split_lists
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.table_builder import Entry
 from obj2seq.engine.marks import is_our_drawing
 from obj2seq.tasks.reader import Dataset
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from obj2seq.data.readers.builder import class_name
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import plain_rows
+from obj2seq.data.readers.table_builder import class_name
 
 COLOUR_SHEET = "class_dict.csv"
 _NAMES = ("labelmap.txt", "_classes.csv", COLOUR_SHEET, "classes.txt", "class_names.txt")

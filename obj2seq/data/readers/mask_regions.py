@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from obj2seq.data.readers.builder import MAX_OBJECTS_PER_IMAGE
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.table_builder import MAX_OBJECTS_PER_IMAGE
 
 Values = NDArray[np.int64]  # [width, height], so that its flat order is that of COCO's run lengths
 Region = NDArray[np.int64]  # rising positions in that order

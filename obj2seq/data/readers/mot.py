@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import layout, shapes
-from obj2seq.data.readers.builder import Entry, class_name
 from obj2seq.data.readers.collection import Collection, Described, Label
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import Row, plain_rows
+from obj2seq.data.readers.table_builder import Entry, class_name
 from obj2seq.engine.marks import is_our_drawing
 from obj2seq.tasks.reader import Dataset
 

@@ -6,11 +6,12 @@ from itertools import groupby
 from pathlib import Path
 
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.builder import DatasetBuilder, Entry
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.collection import Described
 from obj2seq.data.readers.files import Files, fold, parts_of, stem
 from obj2seq.data.readers.image_search import same_content, tie
 from obj2seq.data.readers.layout import split_folder
+from obj2seq.data.readers.table_builder import Entry
 from obj2seq.engine.marks import is_our_drawing
 
 SAMPLE = 20

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from obj2seq.data.readers.builder import DatasetBuilder, Entry, class_name
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import natural
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault, Report
 from obj2seq.data.readers.sheets import SPLIT, Sheet, names_image
+from obj2seq.data.readers.table_builder import Entry, class_name
 from obj2seq.tasks.reader import Dataset
 
 _TAGS = re.compile(r"(image|class)?(tags?|labels?|class(es)?|categor(y|ies))(names?)?")

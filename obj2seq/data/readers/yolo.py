@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from obj2seq.data.readers import shapes, yolo_lines
-from obj2seq.data.readers.builder import DatasetBuilder, Entry, Origin, TableBuilder, class_name
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.dota import DotaReader
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.headers import DRAWING
 from obj2seq.data.readers.kitti import KittiReader
 from obj2seq.data.readers.report import FOUR_POINTS, Fault
 from obj2seq.data.readers.signatures import DOTA, KITTI, refuse_unread_file
+from obj2seq.data.readers.table_builder import Entry, Origin, TableBuilder, class_name
 from obj2seq.data.readers.yolo_labels import LabelFiles
 from obj2seq.data.readers.yolo_layout import MAX_CLASSES, has_label_lines, is_yolo, read_layout
 from obj2seq.engine.marks import is_our_drawing

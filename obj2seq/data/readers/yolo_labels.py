@@ -4,10 +4,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.builder import DatasetBuilder, Entry
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import fold, stem
 from obj2seq.data.readers.mask_pictures import holds_masks, shared_name
 from obj2seq.data.readers.signatures import refuse_stray_masks, refuse_unread
+from obj2seq.data.readers.table_builder import Entry
 from obj2seq.data.readers.yolo_layout import YoloLayout, data_folders
 
 

@@ -10,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from obj2seq.data.images import is_image
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.builder import DatasetBuilder, Entry
+from obj2seq.data.readers.builder import DatasetBuilder
 from obj2seq.data.readers.files import Files, fold, parts_of, stem
 from obj2seq.data.readers.image_search import locate_listed
 from obj2seq.data.readers.layout import split_folder
 from obj2seq.data.readers.own_outputs import is_own_file
 from obj2seq.data.readers.report import Fault
+from obj2seq.data.readers.table_builder import Entry
 from obj2seq.tasks.settings import validate
 from obj2seq.tasks.yaml_text import read_yaml
 

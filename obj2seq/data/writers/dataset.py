@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from obj2seq.data import provenance
-from obj2seq.data.provenance import ImageLine
+from obj2seq.data.provenance_file import PROVENANCE_FILE, ImageLine
 from obj2seq.data.readers.files import fold
 from obj2seq.data.writers.coco import CocoWriter
 from obj2seq.data.writers.format import Contents, PlacedImage, Writer, split_folder
@@ -65,5 +64,5 @@ def write_dataset(
     for placed in tracked(contents.images, "Copying images", len(contents.images), progress):
         shutil.copyfile(placed.image.path, top / placed.file)
     lines = (placed.line for placed in contents.images if placed.line != ImageLine(image=placed.line.image))
-    (top / provenance.FILE).write_bytes(msgspec.json.Encoder().encode_lines([heading, *lines]))
+    (top / PROVENANCE_FILE).write_bytes(msgspec.json.Encoder().encode_lines([heading, *lines]))
     return contents

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from obj2seq.data.provenance import ImageLine
+from obj2seq.data.provenance_file import ImageLine
 from obj2seq.data.writers.labelled import LabelledImage
 from obj2seq.tasks.table import Category
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from obj2seq.data.provenance import ObjectLine
+from obj2seq.data.provenance_file import ObjectLine
 from obj2seq.data.writers import outlines
 from obj2seq.data.writers.format import Contents, PlacedImage, split_folder
 from obj2seq.data.writers.labelled import LabelledObject

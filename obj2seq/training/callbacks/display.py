@@ -11,9 +11,9 @@ from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.engine.terminal import note, some
 from obj2seq.evaluation.strays import STRAY_LABELS, STRAY_OBJECTS
 from obj2seq.training.callbacks.base import Callback
-from obj2seq.training.drafts import scaled_input
 from obj2seq.training.folder import REPORT
 from obj2seq.training.run import Run
+from obj2seq.training.samples import scaled_input
 from obj2seq.training.setup import setup_of
 
 _LINE_SECONDS = 20

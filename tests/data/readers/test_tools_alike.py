@@ -11,7 +11,7 @@ from PIL import Image
 from pycocotools import mask as masks
 
 from obj2seq.data.dataset import open_dataset
-from obj2seq.data.readers import bitmaps, builder
+from obj2seq.data.readers import bitmaps, table_builder
 from obj2seq.engine.marks import DRAWING_MARK
 from tests.data.readers import tool_files
 from tests.data.readers.test_properties import SEEDED, assert_sound_or_refused, values
@@ -125,7 +125,7 @@ def test_any_value_in_a_labelme_shape_gives_a_sound_table_or_a_message(registry,
 
 @pytest.mark.parametrize("writer", TOOL_WRITERS)
 def test_the_limit_on_objects_holds(tmp_path, registry, monkeypatch, writer):
-    monkeypatch.setattr(builder, "MAX_OBJECTS_PER_IMAGE", 1)
+    monkeypatch.setattr(table_builder, "MAX_OBJECTS_PER_IMAGE", 1)
     assert [p.kind for p in open_dataset(writer(tmp_path), registry).problems if p.fatal] == [
         "too many objects"
     ]

@@ -17,9 +17,9 @@ import torch
 from torch import nn
 
 from obj2seq.checkpoints.format import Checkpoint
-from obj2seq.checkpoints.keeping import classes_with
+from obj2seq.checkpoints.schema_changes import classes_with
 from obj2seq.core.network import Network
-from obj2seq.data.batches import step_batches
+from obj2seq.data.loaders import step_batches
 from obj2seq.engine.device import choose_precision
 from obj2seq.inference.model import Model
 from obj2seq.inference.result import Result
@@ -28,13 +28,13 @@ from obj2seq.tasks.curves import PrecisionRecall
 from obj2seq.tasks.matching import UNMATCHED, box_overlaps, match_greedily
 from obj2seq.tasks.objects import BOX, Objects
 from obj2seq.tasks.schema import Schema
-from obj2seq.training.drafts import Job, training_data
 from obj2seq.training.frozen import fuse_frozen_backbone
+from obj2seq.training.image_choice import ImageKey
+from obj2seq.training.job import Job
 from obj2seq.training.optimizer import create_optimizer
+from obj2seq.training.samples import training_data
 from obj2seq.training.setup import setup_of
 from obj2seq.training.sources import Sources
-
-ImageKey = tuple[int, int]  # a table, and an image of it
 
 FEWEST_IMAGES = 16
 """With fewer training images, none can be spared."""

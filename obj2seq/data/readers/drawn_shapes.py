@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from obj2seq.data.readers import bitmaps, shapes
-from obj2seq.data.readers.builder import MAX_OBJECTS_PER_IMAGE
 from obj2seq.data.readers.collection import UNNAMED, Collection, Described, Label, Point
+from obj2seq.data.readers.table_builder import MAX_OBJECTS_PER_IMAGE
 
 _IGNORING = ("ignore", "ignored", "difficult", "iscrowd", "is_crowd")
 

@@ -9,6 +9,7 @@ from obj2seq.checkpoints import keeping, presets, prompts, transfer
 from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.freezing import freeze_parts
 from obj2seq.checkpoints.importers.published import FINE_TUNE
+from obj2seq.checkpoints.schema_changes import classes_with
 from obj2seq.core.network import Network
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError
@@ -16,9 +17,11 @@ from obj2seq.tasks.names import describe_matches, match_names
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.schema import Schema
 from obj2seq.training.capacity import with_room
-from obj2seq.training.drafts import Draft, Job, own_settings, ready, scaled_input
-from obj2seq.training.race import FEWEST_IMAGES, HEAD_START, Race
+from obj2seq.training.drafts import Draft, own_settings, ready
+from obj2seq.training.head_comparison import FEWEST_IMAGES, HEAD_START, Race
+from obj2seq.training.job import Job
 from obj2seq.training.recipe import Recipe
+from obj2seq.training.samples import scaled_input
 from obj2seq.training.setup import setup_of
 
 _LIGHT = "small"
@@ -54,8 +57,8 @@ def own_head(base: Checkpoint, schema: Schema, origins: transfer.Origins, job: J
     given = with_room(given, job.sources.train, schema, job.typed, True, job.note)
     recipe = Recipe.model_validate(given)
     network, inherited = transfer.adapt(base.network, schema, origins, recipe.model)
-    detected = set(keeping.classes_with(base.network.schema, BOX))
-    new = [name for name in keeping.classes_with(schema, BOX) if origins.get(name) not in detected]
+    detected = set(classes_with(base.network.schema, BOX))
+    new = [name for name in classes_with(schema, BOX) if origins.get(name) not in detected]
     freeze_parts(network, recipe.train.freeze, new)
     return Draft(network, base.preset, given, inherited, origins)
 
@@ -133,7 +136,7 @@ def _say_what_goes(old: Schema, new: Schema, matches: transfer.Origins, job: Job
     lost = [f"{len(classes):,} of the model's classes ({some(classes)})"] if classes else []
     lost += [f"the field {name}" for name in old.fields if name not in new.fields]
     for name in (name for name in old.fields if name in new.fields):
-        had, has = set(keeping.classes_with(old, name)), set(keeping.classes_with(new, name))
+        had, has = set(classes_with(old, name)), set(classes_with(new, name))
         if losing := [own for own, other in matches.items() if other in had and own not in has]:
             lost.append(f"the field {name} of {some(losing)}")
     if lost:

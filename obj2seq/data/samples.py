@@ -2,29 +2,28 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from obj2seq.data.augment import Augment
-from obj2seq.data.augment.labels import Labels, Seen
+from obj2seq.data.augment.labels import Labels
 from obj2seq.data.augment.layout import Source, Style
 from obj2seq.data.augment.mosaic import MosaicStyle
 from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
+from obj2seq.data.collation import Sample, collate_images, collate_targets
 from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.stream import Stream
 from obj2seq.data.teacher_weights import TeacherWeight
 from obj2seq.data.unlabelled import Unlabelled
 from obj2seq.data.usable import usable_images
 from obj2seq.engine.terminal import printable
-from obj2seq.tasks import Objects, Table
+from obj2seq.tasks import Table
 from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.objects import Batch, Images, Targets
+from obj2seq.tasks.objects import Batch
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import Schema
 
@@ -41,15 +40,6 @@ _ROUND_SAMPLES = 48
 
 _TRIES = 3
 """So many unreadable images in a row mean a failing disk rather than a damaged file."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    pixels: NDArray[np.uint8]  # [H, W, 3]
-    seen: Seen
-    labelled: NDArray[np.bool_]  # [K] the classes that are absent unless seen; the others are unknown
-    name: str
-    presumed: NDArray[np.bool_] | None = None  # [K] those among them that its table does not label
 
 
 class TrainingData(Dataset[Sample]):
@@ -203,31 +193,6 @@ class TrainingData(Dataset[Sample]):
         return self.collate([self.sample(index, late) for index in indices])
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        return Batch(_images(samples, self._augment), _targets(samples), [s.name for s in samples])
-
-
-def _images(samples: Sequence[Sample], augment: Augment) -> Images:
-    sizes = np.array([sample.pixels.shape[1::-1] for sample in samples])
-    multiples = -(-sizes.max(0) // augment.pad_multiple) * augment.pad_multiple
-    width, height = canvas = np.maximum(multiples, augment.pad_to or 0)
-    padded = bool((sizes != canvas).any())
-    pixels = (np.zeros if padded else np.empty)((len(samples), height, width, 3), np.uint8)
-    for slot, sample in zip(pixels, samples, strict=True):
-        slot[: sample.pixels.shape[0], : sample.pixels.shape[1]] = sample.pixels
-    return Images(torch.from_numpy(pixels).permute(0, 3, 1, 2), torch.from_numpy(sizes).float(), padded)
-
-
-def _targets(samples: Sequence[Sample]) -> Targets:
-    absent = np.stack([sample.labelled for sample in samples])
-    present, complete = np.zeros_like(absent), absent.copy()
-    for row, sample in enumerate(samples):
-        present[row, list(sample.seen.present)] = True
-        absent[row, list(sample.seen.possible)] = False
-        complete[row, list(sample.seen.unlisted)] = False
-    objects = [sample.seen.objects for sample in samples]
-    image = np.repeat(np.arange(len(samples)), list(map(len, objects)))
-    targets = Targets(Objects.join(objects), *map(torch.from_numpy, (image, present, absent, complete)))
-    if all(sample.presumed is None for sample in samples):
-        return targets
-    presumed = [np.zeros_like(own.labelled) if own.presumed is None else own.presumed for own in samples]
-    return replace(targets, presumed=torch.from_numpy(np.stack(presumed)))
+        return Batch(
+            collate_images(samples, self._augment), collate_targets(samples), [s.name for s in samples]
+        )

@@ -1,14 +1,27 @@
-"""Checking a network that is built already: that it suits some data, and that it can be loaded again."""
+"""Checking, before the first step, that the data can be trained on."""
 
-from obj2seq.checkpoints import format as checkpoints
 from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.core.network import Network
+from obj2seq.data.label_checks import check_labels, open_problems
+from obj2seq.data.problems import refuse_fatal, summarise
 from obj2seq.data.split_checks import occurring_classes
 from obj2seq.engine.terminal import note, some
 from obj2seq.tasks.errors import UserError
-from obj2seq.training.building import check_data
+from obj2seq.tasks.preflight import try_plugins
+from obj2seq.tasks.schema import Schema
+from obj2seq.training.job import Note
 from obj2seq.training.setup import setup_of
 from obj2seq.training.sources import Sources
+
+
+def check_data(sources: Sources, schema: Schema, note: Note) -> None:
+    """Raise what has to be fixed before training, and mention the rest."""
+    try_plugins(schema, sources.train)
+    problems = [problem for dataset in sources.datasets for problem in open_problems(dataset, schema)]
+    problems += [problem for table in sources.train + sources.val for problem in check_labels(table, schema)]
+    refuse_fatal(problems)
+    for line in summarise(dict.fromkeys(problems)):
+        note(line)
 
 
 def fit_to_data(network: Network, sources: Sources) -> None:
@@ -30,20 +43,3 @@ def fit_to_data(network: Network, sources: Sources) -> None:
             "Give this data to create_model, which drops them or, with keep=True, keeps them exactly."
         )
     check_data(sources, network.schema, note)
-
-
-def refuse_rebuilt(network: Network) -> None:
-    """A checkpoint holds settings and weights but no code, so modules that were exchanged would not load."""
-    expected = checkpoints.blank_network(network.architecture, network.schema)
-    layouts = [
-        {name: type(module).__qualname__ for name, module in each.named_modules()}
-        | {name: tensor.shape for name, tensor in each.state_dict().items()}
-        for each in (network, expected)
-    ]
-    changed = [name for name in layouts[0] | layouts[1] if layouts[0].get(name) != layouts[1].get(name)]
-    if changed:
-        raise UserError(
-            f"The network's '{changed[0]}' is not what its settings build, so a checkpoint of it could not "
-            "be loaded. Register the module as a part in a plugin, and choose it in the settings "
-            "(see docs/parts.md)."
-        )

@@ -16,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
 
-from obj2seq.data.loader import Sample, TrainingData
+from obj2seq.data.collation import Sample
+from obj2seq.data.samples import TrainingData
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
 
