@@ -101,11 +101,12 @@ def worker_memory(table, schema) -> list[int]:
 
     from obj2seq.data import samples
     from obj2seq.data.augment import Augment
+    from obj2seq.data.loaders import step_batches
     from obj2seq.tasks.resize import Resize
 
     samples.CACHE_BYTES = 0
     data = samples.TrainingData([table], [1], schema, Resize(size=48), Augment(mosaic=0), seed=0)
-    steps, sizes = samples.batches(data, BATCH, workers=1), []
+    steps, sizes = step_batches(data, BATCH, workers=1), []
     for _ in range(10):
         for _ in islice(steps, max(len(data) // BATCH // 10, 1)):
             pass

@@ -42,7 +42,7 @@ def freeze_parts(
 
 
 def _learns_classes(member: Network) -> bool:
-    # Where the box is a step of the sequence, the serial predictor has a say in boxes and scores.
+    # Where the box is a step of the sequence, the serial predictor affects boxes and scores.
     of_fields = "predictor.parallel." if member.architecture.box_in_sequence else "predictor."
     return any(p.requires_grad and not name.startswith(of_fields) for name, p in member.named_parameters())
 

@@ -18,7 +18,7 @@ def _fetch_if_it_exists(repository: str, name: str, commit: str) -> bool:
         return isinstance(cached, str)
     try:
         hf_hub_download(repository, name, revision=commit)
-    except errors.LocalEntryNotFoundError as error:  # A subclass of the next, though nobody has answered.
+    except errors.LocalEntryNotFoundError as error:  # A subclass of the next, but it means an outage.
         raise ConnectionError(f"{name} is not in the cache, and the Hub cannot be reached for it") from error
     except errors.EntryNotFoundError:
         return False

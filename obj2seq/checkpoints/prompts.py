@@ -38,6 +38,5 @@ def initialise(network: Network, names: Collection[str] | None = None) -> None:
         return
     for module in network.modules():
         if isinstance(module, Indicator):
-            module.prompts[[network.schema.index[name] for name in chosen]] = clip_vectors(chosen).to(
-                module.prompts
-            )
+            rows = [network.schema.index[name] for name in chosen]
+            module.prompts[rows] = clip_vectors(chosen).to(module.prompts)

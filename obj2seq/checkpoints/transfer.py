@@ -58,7 +58,7 @@ def _adapted(architecture: Architecture, base: Network, schema: Schema, origins:
     if architecture.indicator is None and any(not task.sequence for task in schema.tasks):
         changes["indicator"] = IndicatorSettings(evidence=True)
     if architecture.scoring.kind == "softmax" and base.schema.fields:
-        # Classes that are dropped become ways of saying "no object", so the others keep their scores.
+        # The logits of dropped classes join the background's, so the other classes keep their scores.
         dropped = len(base.schema.names) - len(set(origins.values()))
         logits = base.architecture.imported.background_logits + dropped
         changes["imported"] = architecture.imported.model_copy(update={"background_logits": logits})
@@ -92,28 +92,30 @@ def copy_weights(base: Network, network: Network, origins: Origins, strict: bool
     new_rows = [schema.index[name] for name in origins]
     old_rows = [base.schema.index[name] for name in origins.values()]
     by_class = class_tensors(base)
-    queries = tuple(each.architecture.decoder.most_queries for each in (base, network))
+    old_queries, new_queries = (each.architecture.decoder.most_queries for each in (base, network))
     whole = []
     for name, tensor in base.state_dict().items():
-        if belongs(name, lost_fields) or name.rpartition(".")[0].endswith(".background"):
+        is_background = name.rpartition(".")[0].endswith(".background")  # `_fill_softmax` sets those.
+        if is_background or belongs(name, lost_fields):
             continue
         target = own.get(name)
         fits_by_row = target is not None and target.shape[1:] == tensor.shape[1:]
         if fits_by_row and name in by_class:
             own[name][new_rows] = tensor[old_rows]
-            whole += [name] if len(origins) == len(schema.names) else []
+            if len(origins) == len(schema.names):
+                whole.append(name)
         elif target is not None and target.shape == tensor.shape:
             target.copy_(tensor)
             whole.append(name)
-        elif fits_by_row and (len(tensor), len(own[name])) == queries and queries[0] < queries[1]:
-            own[name][: len(tensor)] = tensor
-        elif strict and (target is not None or (schema.fields and not _is_serial(name, lost_fields))):
+        elif fits_by_row and len(tensor) == old_queries < new_queries == len(own[name]):
+            own[name][:old_queries] = tensor  # The added queries keep their random start.
+        elif strict and (target is not None or (schema.fields and not _is_lost_serial(name, lost_fields))):
             raise no_place(name)
     return whole
 
 
-def _is_serial(tensor: str, lost_fields: set[str]) -> bool:
-    """What serial fields share goes with the last of them."""
+def _is_lost_serial(tensor: str, lost_fields: set[str]) -> bool:
+    """Whether it is a weight that serial fields share, which is dropped when none of them is left."""
     return bool(lost_fields) and tensor.startswith("predictor.serial.")
 
 

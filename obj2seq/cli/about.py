@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from obj2seq.cli.options import MODEL_HELP, Device, Plugins, Size
+from obj2seq.cli.options import MODEL_HELP, Device, Plugins, SizeOption
 from obj2seq.cli.tables import print_line, print_table
 
 
@@ -25,7 +25,7 @@ def tasks(plugins: Plugins = None) -> None:
 
 def info(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help=f"{MODEL_HELP} Or a preset.")] = None,
-    size: Size = None,
+    size: SizeOption = None,
     device: Device = None,
     plugins: Plugins = None,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from obj2seq.cli.options import DATA_HELP, MODEL_HELP, Device, Model, Plugins, Precision, Size
+from obj2seq.cli.options import DATA_HELP, MODEL_HELP, Device, ModelArgument, Plugins, Precision, SizeOption
 from obj2seq.cli.tables import print_line, print_scores
 from obj2seq.engine.allocator import starting_up
 
@@ -96,7 +96,7 @@ def evaluate(
         list[str] | None,
         Option(metavar="a,b,spec.yaml", help="By default every task that the data has labels for."),
     ] = None,
-    size: Size = None,
+    size: SizeOption = None,
     json: Annotated[Path | None, Option(metavar="FILE", help="Write the scores here.")] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write per-class tables, curves and the worst images.")
@@ -128,7 +128,7 @@ def evaluate(
 
 
 def predict(
-    model: Model,
+    model: ModelArgument,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, folders or globs.")],
     classes: Annotated[list[str] | None, Option(metavar="a,b", help="The only classes to look for.")] = None,
     threshold: Annotated[
@@ -139,7 +139,7 @@ def predict(
         ),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="The most objects of an image.")] = None,
-    size: Size = None,
+    size: SizeOption = None,
     tile: Annotated[
         int | None, Option(metavar="N", help="Also look at squares of N pixels, to find small objects.")
     ] = None,
@@ -164,11 +164,11 @@ def predict(
     with starting_up():
         from obj2seq.engine.processes import joined
         from obj2seq.inference.model import load
-        from obj2seq.inference.predict import Job, describe_thresholds
+        from obj2seq.inference.predict import PredictCommand, describe_thresholds
 
     with joined(device, precision) as processes:
         with starting_up():
-            job = Job(processes, inputs, json, draw, explain)
+            job = PredictCommand(processes, inputs, json, draw, explain)
             loaded = processes.main_first(
                 lambda: load(model, processes.device, processes.dtype, plugins or ())
             )
@@ -184,7 +184,7 @@ def predict(
 
 
 def export(
-    model: Model,
+    model: ModelArgument,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
     top: Annotated[int | None, Option(metavar="K", help="How many objects to give for each image.")] = None,
     plugins: Plugins = None,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 MODEL_HELP = "A run folder, a checkpoint, a file released by the paper's authors or a Hugging Face id."
 DATA_HELP = "A folder or an annotation file in any supported format, or `scenes`."
 
-Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="Such as cpu or cuda:1. By default a GPU if there is one.")
 ]
@@ -18,7 +18,7 @@ Precision = Annotated[
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE.py", help="A plugin to load. May be repeated.")
 ]
-Size = Annotated[
+SizeOption = Annotated[
     str | None,
     Option(
         metavar="N|original", help="The short side in pixels that the network sees; by default the model's."

@@ -34,7 +34,7 @@ _SCALE_STEPS = 1024  # An exported graph computes sizes in whole numbers.
 def member_schemas(architecture: Architecture, schema: Schema) -> list[Schema]:
     """The stem's classes and fields, then each branch's.
 
-    A class that only labelled images may get objects in a later branch. Its label stays the earlier member's.
+    A class without boxes may get them in a later branch. The earlier member still gives its image label.
     """
     branches = architecture.branches
     if not branches:

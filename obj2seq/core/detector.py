@@ -75,7 +75,7 @@ class TransformerDetector(Detector):
         buckets = []
         for groups in self._retain(labels[-1], search, has_boxes):
             bucket = self._decode(features, groups, class_features, labels[-1], proposals, search)
-            if prompted is not None:  # So far, its classes were positions among those prompted.
+            if prompted is not None:  # From positions among the prompted classes to those in the schema.
                 bucket = replace(bucket, groups=replace(groups, classes=prompted[groups.classes]))
             buckets.append(bucket)
         return Detections(features, buckets, labels, proposals)

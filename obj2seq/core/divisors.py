@@ -58,7 +58,7 @@ class Divisors:
 
     @property
     def terms(self) -> dict[str, Tensor]:
-        """Each term's count, such as that of the labelled keypoints."""
+        """Each term's count, such as that of the objects whose field is labelled."""
         return dict(zip(self.term_names, self.term_counts, strict=True))
 
     @cached_property

@@ -29,7 +29,7 @@ _seen: ContextVar[list[Any]] = ContextVar("seen")
 
 
 class ClassRows(nn.Module):
-    """A class head that can grow. Its `spare` rows stand for no class, but have a say in choosing queries."""
+    """A class head that can grow. Its `spare` rows stand for no class, but affect the choice of queries."""
 
     def __init__(self, width: int, classes: int, spare: int) -> None:
         super().__init__()
@@ -79,9 +79,8 @@ class ForeignDetector(Detector):
 
         self.classes, self.answers = classes, context.architecture.decoder.layers
         keep_float32(self)
-        self.precision = (
-            torch.float32
-        )  # of prediction, through autocast, since its boxes need float32 weights
+        # Prediction lowers it through autocast, since the boxes need float32 weights.
+        self.precision = torch.float32
         finest, self.multiple = strides(config)
         self.least_side = finest * math.ceil(config.num_queries**0.5)
         levels = config.num_feature_levels
@@ -138,7 +137,8 @@ class ForeignDetector(Detector):
         if not every_layer:
             return layers[-1:]
         # D-FINE and DEIMv2 give one answer too many while they train, and only the last while frozen.
-        return [choice, *(layers[:1] * self.answers + layers)[1 - self.answers :]]
+        padded = layers[:1] * self.answers + layers
+        return [choice, *padded[-(self.answers - 1) :]]
 
     def forward(self, images: Images, search: Search) -> Detections:
         pixels, exact = self._input(images), self.precision == torch.float32

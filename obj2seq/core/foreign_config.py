@@ -54,7 +54,6 @@ def strides(config: Any) -> tuple[int, int]:
     if config.model_type == "rf_detr":
         return vit.patch_size, vit.patch_size * vit.num_windows
     if config.model_type == "lw_detr":
-        return round(
-            vit.patch_size / max(config.projector_scale_factors)
-        ), vit.patch_size * vit.num_windows_side
+        finest = round(vit.patch_size / max(config.projector_scale_factors))
+        return finest, vit.patch_size * vit.num_windows_side
     return min(config.feat_strides), max(config.feat_strides)

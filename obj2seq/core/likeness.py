@@ -1,7 +1,7 @@
 """Lowering the scores of objects that look like no example of their class.
 
-A branch learns from the new data alone. It has never seen the rest of the world, and would report its classes
-all over it. The frozen backbone has: there, an object of the class lies near some of its examples.
+A branch learns from the new data alone, so it would report false objects in images of any other sort. In the
+frozen backbone's features, a true object lies near some training example of its class, and a false one not.
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from obj2seq.tasks import geometry
 
 _HALVED_AT = 1.4  # radii from the nearest example
 _STEEPNESS = 12.0
-_LOWEST_LOGIT = -3.0  # A score keeps a twentieth, so a low threshold still gives such objects, in order.
+_LOWEST_LOGIT = -3.0  # A score falls to a twentieth at most, so a low threshold still finds such objects.
 
 
 def _read_stages(stages: Sequence[Tensor | int]) -> slice:
-    """The two before the last: finer ones tell little but colour, and the last has lost small objects."""
+    """The two stages before the last. Finer ones show mostly colour, and the last misses small objects."""
     return slice(-3, -1) if len(stages) > 2 else slice(None)
 
 
@@ -66,7 +66,7 @@ class Likeness(nn.Module):
         self.register_buffer("strictness", torch.zeros(classes))
 
     def _logits(self, bucket: Bucket, features: Features) -> Tensor:
-        """[P, Q], that each query's box shows something like its class."""
+        """[P, Q] logits of each query's box looking like an example of its class."""
         groups, box = bucket.groups, bucket.layers[-1].box
         assert box is not None
         corners = geometry.from_centred(box)

@@ -114,8 +114,7 @@ def objects_above(
 
 def all_objects(ranking: Ranking, detections: Detections, predictor: Predictor) -> Objects:
     """As many objects for each image, image by image, in shapes that an exported graph can have."""
-    image = torch.arange(ranking.score.shape[0], device=ranking.score.device)[:, None].expand_as(
-        ranking.score
-    )
+    images = torch.arange(ranking.score.shape[0], device=ranking.score.device)
+    image = images[:, None].expand_as(ranking.score)
     chosen = _chosen(detections, ranking.query.flatten(), image.flatten(), ranking.classes.flatten())
     return predictor.describe(chosen, ranking.score.flatten(), detections.features, None)

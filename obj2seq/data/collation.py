@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from obj2seq.data.augment import Augment
-from obj2seq.data.augment.labels import Seen
+from obj2seq.data.augment.labels import VisibleLabels
 from obj2seq.tasks import Objects
 from obj2seq.tasks.objects import Images, Targets
 
@@ -16,7 +16,7 @@ from obj2seq.tasks.objects import Images, Targets
 @dataclass(frozen=True)
 class Sample:
     pixels: NDArray[np.uint8]  # [H, W, 3]
-    seen: Seen
+    seen: VisibleLabels
     labelled: NDArray[np.bool_]  # [K] the classes that are absent unless seen; the others are unknown
     name: str
     presumed: NDArray[np.bool_] | None = None  # [K] those among them that its table does not label

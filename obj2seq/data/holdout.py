@@ -22,7 +22,7 @@ _LONGEST_BLOCK = 25
 _BACKGROUND = ("background", "")
 
 Mask = NDArray[np.bool_]
-Label = tuple[str, int | str]
+LabelKey = tuple[str, int | str]
 
 
 def _wanted(images: int) -> int:
@@ -49,11 +49,11 @@ def last_images(table: Table) -> Mask:
     return ends if ends.any() else np.arange(len(table)) >= len(table) - wanted
 
 
-def _images_by_label(table: Table) -> dict[Label, NDArray[np.int64]]:
+def _images_by_label(table: Table) -> dict[LabelKey, NDArray[np.int64]]:
     """The images with objects of each class, with each tag, with each further key, and with nothing."""
     single = ~table.crowd
     image, category = table.image_of_object[single], table.category[single]
-    found: dict[Label, NDArray[np.int64]] = {}
+    found: dict[LabelKey, NDArray[np.int64]] = {}
     for position in np.unique(category).tolist():
         found["objects", position] = np.unique(image[category == position])
     for key, column in table.columns.items():

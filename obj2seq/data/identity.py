@@ -70,7 +70,7 @@ def among(table: Table, wanted: Collection[str]) -> NDArray[np.bool_]:
 
 
 _TESTS: Sequence[Callable[[str], Hashable]] = (_size, _ending, identity)
-"""Ever dearer ways to tell two files apart. Each is asked only about the files that are still alike."""
+"""Ways to tell two files apart, the cheapest first. Each is used only on the files that are still alike."""
 
 
 def shared_images(table: Table, other: Table) -> NDArray[np.bool_]:

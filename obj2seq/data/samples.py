@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from obj2seq.data.augment import Augment
 from obj2seq.data.augment.labels import Labels
-from obj2seq.data.augment.layout import Source, Style
+from obj2seq.data.augment.layout import SourceImage, Style
 from obj2seq.data.augment.mosaic import MosaicStyle
 from obj2seq.data.augment.paper import PaperStyle
 from obj2seq.data.augment.picture import Picture, Size
@@ -72,7 +72,7 @@ class TrainingData(Dataset[Sample]):
         distinct, counts = np.unique(sizes, axis=0, return_counts=True)
         self._bytes = 4 * int(np.prod([self._kept_size((w, h)) for w, h in distinct.tolist()], 1) @ counts)
         self._teacher_weight = teacher_weight
-        self._cache: dict[tuple[int, int], Source] = {}
+        self._cache: dict[tuple[int, int], SourceImage] = {}
         self._damaged: set[str] = set()
         self._mirrored_classes: set[int] = set()
         self._classes = set(np.flatnonzero(np.any(self._labelled, 0)).tolist())
@@ -122,7 +122,7 @@ class TrainingData(Dataset[Sample]):
     def _may_mirror(self, labels: Labels) -> bool:
         if self._augment.flip != "auto":
             return self._augment.flip and "flip" in self._schema.changes
-        # An image without objects may show what a class looks like in a mirror, so it waits for all of them.
+        # A mirrored background could look like a class, so it is mirrored only once all classes are.
         return (labels.classes or self._classes) <= self._mirrored_classes
 
     def share_cache(self, readers: int) -> None:
@@ -134,7 +134,7 @@ class TrainingData(Dataset[Sample]):
         detail = self._style.detail(size)
         return detail if size[0] * size[1] > _WORTH_SHRINKING**2 * detail[0] * detail[1] else size
 
-    def _source(self, position: int, number: int) -> Source:
+    def _source(self, position: int, number: int) -> SourceImage:
         """An image or, if it cannot be read, the next: removing it from the data would end the run."""
         count = len(self._images[position])
         for later in range(_TRIES):
@@ -160,7 +160,7 @@ class TrainingData(Dataset[Sample]):
             ) from error
         logging.getLogger(__name__).warning("%s The next image stands in for it.", printable(error))
 
-    def _read(self, position: int, number: int) -> Source:
+    def _read(self, position: int, number: int) -> SourceImage:
         if source := self._cache.get((position, number)):
             return source
         table, image = self.tables[position], int(self._images[position][number])
@@ -169,7 +169,7 @@ class TrainingData(Dataset[Sample]):
         decoded = read_image(path, kept, self._resize.pixel_range)
         picture = Picture.of(decoded, (width, height)).resized(kept)
         labels = Labels.read(self._schema, table, image, self._teacher_weight)
-        source = Source(path, (width, height), picture, labels)
+        source = SourceImage(path, (width, height), picture, labels)
         size = picture.pixels.nbytes + sum(value.nbytes for value in source.labels.objects.fields.values())
         if size <= self._room:
             self._room -= size
@@ -181,7 +181,7 @@ class TrainingData(Dataset[Sample]):
         random = Random(f"{self._seed} {index}")
         table, number = self._stream[index]
 
-        def another() -> Source:
+        def another() -> SourceImage:
             return self._source(table, random.randrange(len(self._images[table])))
 
         layout = self._style.lay_out(self._source(table, number), another, random, late)

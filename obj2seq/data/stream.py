@@ -9,7 +9,7 @@ from obj2seq.tasks.errors import UserError
 
 
 class Stream:
-    """An endless order of (table, image). An epoch has about as many places as there are images.
+    """An endless order of (table, image). An epoch has about as many samples as there are images.
 
     An image of a table with twice the weight comes twice as often, and within a table no image
     comes again before all the others have.
@@ -20,8 +20,8 @@ class Stream:
             raise UserError(f"--data: weights must be positive numbers, not {list(weights)}.")
         self._sizes, self._seed = sizes, seed % 2**64
         shares = np.multiply(sizes, np.divide(weights, max(weights)))
-        places = np.maximum(np.round(shares / shares.sum() * sum(sizes)), np.minimum(sizes, 1))
-        self._starts = np.concatenate([[0], places.cumsum()]).astype(np.int64)
+        counts = np.maximum(np.round(shares / shares.sum() * sum(sizes)), np.minimum(sizes, 1))
+        self._starts = np.concatenate([[0], counts.cumsum()]).astype(np.int64)
         self._orders: dict[tuple[int, int], NDArray[np.int64]] = {}
 
     def __len__(self) -> int:
@@ -37,8 +37,8 @@ class Stream:
 
     def __getitem__(self, index: int) -> tuple[int, int]:
         epoch, position = divmod(index, len(self))
-        place = self._order(len(self._sizes), epoch, len(self))[position]
-        table = int(self._starts.searchsorted(place, "right")) - 1
+        slot = self._order(len(self._sizes), epoch, len(self))[position]
+        table = int(self._starts.searchsorted(slot, "right")) - 1
         start, end = self._starts[table : table + 2].tolist()
-        lap, position = divmod(epoch * (end - start) + int(place) - start, self._sizes[table])
+        lap, position = divmod(epoch * (end - start) + int(slot) - start, self._sizes[table])
         return table, int(self._order(table, lap, self._sizes[table])[position])

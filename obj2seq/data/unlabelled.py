@@ -20,7 +20,7 @@ Presence = Literal["auto", "absent", "unknown"]
 Flags = NDArray[np.bool_]
 
 SETTLING_STEPS = 100
-"""Until it has seen a new class's absence, a network sees it everywhere. So at first it is not asked."""
+"""A network sees a new class everywhere at first. For so many steps it cannot overrule an absence."""
 
 
 def partly_labelled(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
@@ -42,7 +42,7 @@ def presences(setting: Presence | Mapping[str, Presence], names: Sequence[str]) 
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """Each of K classes' part in the tables that do not label it."""
+    """What each of K classes counts as in the tables that do not label it."""
 
     absent: Flags  # [K], counted as absent there
     presumed: Flags  # [K], those of them that the network may overrule

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from obj2seq.core.postprocess import Prediction
+from obj2seq.core.tensors import to_host
 from obj2seq.tasks.objects import Images, Objects
 from obj2seq.tasks.resize import Resize
 
@@ -33,20 +34,13 @@ def as_images(pixels: Sequence[Tensor], device: torch.device) -> Images:
     return images.map(lambda tensor: tensor.pin_memory().to(device, non_blocking=True))
 
 
-def _in_one_copy(tensors: list[Tensor]) -> list[Tensor]:
-    """Copies on the host. They travel as float32, which holds flags and positions of classes exactly."""
-    joined = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu()
-    parts = joined.split([tensor.numel() for tensor in tensors])
-    return [part.view(tensor.shape).to(tensor.dtype) for part, tensor in zip(parts, tensors, strict=True)]
-
-
-def to_host(prediction: Prediction) -> Prediction:
+def prediction_on_host(prediction: Prediction) -> Prediction:
     """The prediction in ordinary CPU tensors, which unlike inference mode's may be changed in place."""
     if prediction.labels.is_cpu:
         return Prediction(prediction.labels.float(), [own.map(Tensor.clone) for own in prediction.objects])
     objects = Objects.join(prediction.objects)
     tensors = [objects.classes, objects.score, *objects.fields.values(), *objects.known.values()]
-    labels, *copies = _in_one_copy([prediction.labels, *tensors])
+    labels, *copies = to_host([prediction.labels, *tensors])
     in_order = iter(copies)
     objects = objects.map(lambda _: next(in_order))
     # Picking rows copies them, so that one image's result does not keep the whole batch in memory.

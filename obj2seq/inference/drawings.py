@@ -22,7 +22,7 @@ def _draft_of(path: Path) -> Path:
     return path.with_name(f".{uuid4().hex}{path.suffix}")
 
 
-class _Video:
+class _DrawnVideo:
     """A drawn video, which takes its name when it is closed."""
 
     def __init__(self, path: Path, size: tuple[int, int], moment: Moment) -> None:
@@ -51,7 +51,7 @@ class Drawings:
         # Lower case, since many file systems take A.jpg and a.jpg for one file.
         self._taken = {str(path.resolve()).lower() for path in inputs}
         self._numbers: dict[Path, count[int]] = {}
-        self._video: _Video | None = None
+        self._video: _DrawnVideo | None = None
 
     def _claim(self, name: Path, suffix: str) -> Path:
         """A free file for `name`, a relative path. A number is added where it has to be."""
@@ -93,7 +93,7 @@ class Drawings:
         with os_errors(self.folder / name):
             if moment.frame == 0 or self._video is None:
                 self.close()
-                self._video = _Video(self._claim(name, ".mp4"), image.size, moment)
+                self._video = _DrawnVideo(self._claim(name, ".mp4"), image.size, moment)
             self._video.writer.write(image, moment.seconds)
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from obj2seq.inference.runner import Runner
 from obj2seq.layers.deformable import DeformableAttention, record_sampling
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Images
-from obj2seq.viz.sampling import Looks, draw_sampling
+from obj2seq.viz.sampling import SampledPoints, draw_sampling
 
 MOST_CLASSES = 3
 
@@ -87,7 +87,7 @@ def explain(runner: Runner, result: Result) -> Iterator[Image.Image]:
         if not calls:  # DETR's own classes, beside a branch that does sample
             continue
         steps = [
-            Looks(
+            SampledPoints(
                 f"{result.schema.names[position]}: {title}",
                 at.cpu().numpy() * image.size,
                 weights.cpu().numpy(),

@@ -10,11 +10,11 @@ from obj2seq.core.postprocess import Request
 from obj2seq.engine.extras import require
 from obj2seq.inference.batches import as_images
 from obj2seq.inference.model import Model
-from obj2seq.inference.onnx_graph import Graph, Shape, clipped, sample_pixels, stretched
+from obj2seq.inference.onnx_graph import Graph, InputShape, clipped, sample_pixels, stretched
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Objects
 
-_ODD_SHAPES = (Shape(1, 213, 301), Shape(3, 187, 131))
+_ODD_SHAPES = (InputShape(1, 213, 301), InputShape(3, 187, 131))
 _PHOTO = (640, 480)
 _SCORE_TOLERANCE = 1e-3
 _VALUE_TOLERANCE = 0.05  # in pixels, or in a field's own units
@@ -40,10 +40,13 @@ def require_runtime() -> Any:
     return require("onnxruntime", "Export", "onnx")
 
 
-def checked_shapes(model: Model) -> list[Shape]:
+def checked_shapes(model: Model) -> list[InputShape]:
     """The sizes at which the model sees a photo and a square, and two odd ones. None is the traced one."""
     own = {model.resize.target(*_PHOTO), model.resize.target(_PHOTO[1], _PHOTO[1])}
-    return [*(Shape(1, *size) for size in sorted(own)), *(stretched(shape, model) for shape in _ODD_SHAPES)]
+    return [
+        *(InputShape(1, *size) for size in sorted(own)),
+        *(stretched(shape, model) for shape in _ODD_SHAPES),
+    ]
 
 
 def count_agreeing(expected: Objects, found: Objects) -> int:
@@ -86,7 +89,7 @@ def _compare(session: Any, graph: Graph, model: Model, pixels: Tensor) -> Agreem
     return Agreement(float((labels - expected.labels).abs().max()), agreeing, objects)
 
 
-def _check_shape(session: Any, graph: Graph, model: Model, shape: Shape) -> Agreement:
+def _check_shape(session: Any, graph: Graph, model: Model, shape: InputShape) -> Agreement:
     """A near tie within the network can change all of one image's objects. A fault shows on every image."""
     for seed in range(_TRIES):
         agreement = _compare(session, graph, model, sample_pixels(shape, seed))

@@ -23,13 +23,13 @@ from obj2seq.tasks.objects import BOX, Images, Objects
 OPSET = 18
 
 
-class Shape(NamedTuple):
+class InputShape(NamedTuple):
     batch: int
     width: int
     height: int
 
 
-_TRACED = Shape(2, 352, 256)
+_TRACED = InputShape(2, 352, 256)
 
 
 def clipped(objects: Objects, size: Tensor) -> Objects:
@@ -58,12 +58,12 @@ class Graph(nn.Module):
         return labels, objects.classes, objects.score, *objects.fields.values()
 
 
-def stretched(shape: Shape, model: Model) -> Shape:
+def stretched(shape: InputShape, model: Model) -> InputShape:
     """`shape` with sides that are the model's `multiple`."""
-    return Shape(shape.batch, *model.resize.with_size(None).target(shape.width, shape.height))
+    return InputShape(shape.batch, *model.resize.with_size(None).target(shape.width, shape.height))
 
 
-def sample_pixels(shape: Shape, seed: int = 0) -> Tensor:
+def sample_pixels(shape: InputShape, seed: int = 0) -> Tensor:
     """Images [B, H, W, 3] of coloured patches with some grain, so that no two places are alike."""
     generator = torch.Generator().manual_seed(seed)
     colours = torch.rand(shape.batch, 3, 7, 7, generator=generator)

@@ -31,7 +31,7 @@ class _Outcome(NamedTuple):
     has_failed: bool = False
 
 
-class Job:
+class PredictCommand:
     """The inputs and outputs of one command. They are checked at once, before a model is loaded.
 
     Each process predicts on its share of the files and draws them. The main one writes and prints for all.

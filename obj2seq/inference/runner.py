@@ -13,7 +13,7 @@ from torch import Tensor
 from obj2seq.core.network import Network
 from obj2seq.core.postprocess import Prediction, Request
 from obj2seq.inference import tiling
-from obj2seq.inference.batches import as_images, input_pixels, to_host
+from obj2seq.inference.batches import as_images, input_pixels, prediction_on_host
 from obj2seq.inference.options import MAX_INPUT_PIXELS
 from obj2seq.inference.result import Result
 from obj2seq.inference.sources import Source
@@ -152,7 +152,7 @@ class Runner:
         try:
             with torch.inference_mode():
                 prediction = self.network.predict(images, request)
-            prediction = to_host(prediction)
+            prediction = prediction_on_host(prediction)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"{self.device} is out of memory. Use a smaller --size, or --device cpu."

@@ -90,7 +90,7 @@ def _upright(frame: Any) -> NDArray[Any]:
     return values[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
-class Frame:
+class DecodedFrame:
     """A decoded frame. Calling it gives the upright RGB picture, so that threads can do the converting."""
 
     def __init__(self, decoded: Any) -> None:
@@ -104,7 +104,7 @@ class Frame:
         return Bands(self.values()).to_rgb(pixel_range)
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return Frame, (self.values(),)
+        return DecodedFrame, (self.values(),)
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
@@ -136,7 +136,7 @@ def _decode(container: Any, stream: Any, rate: Fraction) -> Iterator[Any]:
         raise EOFError("it ends in the middle of a frame")
 
 
-def read_video(path: Path) -> Iterator[tuple[Moment, Frame]]:
+def read_video(path: Path) -> Iterator[tuple[Moment, DecodedFrame]]:
     """Each frame with its place. After the last good frame of a damaged file, `VideoError` is raised."""
     av = require_av()
     count = 0
@@ -147,7 +147,7 @@ def read_video(path: Path) -> Iterator[tuple[Moment, Frame]]:
                 start = (container.start_time or 0) / av.time_base  # A camcorder's clock starts anywhere.
                 for frame in _decode(container, stream, rate):
                     seconds = float(count / rate) if frame.time is None else max(frame.time - start, 0.0)
-                    yield Moment(count, seconds, rate), Frame(frame)
+                    yield Moment(count, seconds, rate), DecodedFrame(frame)
                     count += 1
     except av.FFmpegError as error:
         raise VideoError(f"{path}: cannot be read as video at frame {count}: {error.strerror}.") from error

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from obj2seq.engine.outputs import os_errors
-from obj2seq.inference.video import Frame
+from obj2seq.inference.video import DecodedFrame
 
 _JPEG_QUALITY = 95
 
 
-def save_frame(frame: Frame, file: Path) -> Path:
+def save_frame(frame: DecodedFrame, file: Path) -> Path:
     """Save under the name `file` with a fitting ending. Frames of more than 8 bits keep their values."""
     values = frame.values()
     file = file.with_suffix(".jpg" if values.dtype == np.uint8 else ".tif")

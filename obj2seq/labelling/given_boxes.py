@@ -16,7 +16,7 @@ from obj2seq.tasks.objects import BOX, Objects
 from obj2seq.tasks.schema import Schema
 
 _SCORE_WEIGHT = 0.25
-"""Among queries that fit a box about equally well, the surest was the one trained on such objects."""
+"""Among queries that fit a box about equally well, prefer the one with the highest score."""
 
 
 def _describe(network: Network, detections: Detections, class_position: int, boxes: Tensor) -> Objects:

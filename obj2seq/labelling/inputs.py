@@ -9,6 +9,7 @@ from obj2seq.data.identity import identity
 from obj2seq.data.images import is_image
 from obj2seq.data.problems import refuse_fatal
 from obj2seq.data.readers.mask_pictures import masks_among
+from obj2seq.data.readers.recognition import NoAnnotations
 from obj2seq.data.readers.table_builder import class_name
 from obj2seq.data.stamps import stamp
 from obj2seq.data.writers.labelled import LabelledImage, image_at
@@ -75,8 +76,8 @@ def _open_labelled(source: str | Path, registry: Registry, classes: Collection[s
         return None
     try:
         dataset = open_dataset(source, registry)
-    except UserError as error:
-        if path.is_dir() and "found no annotations in a known format" in str(error):
+    except NoAnnotations:
+        if path.is_dir():
             note(f"{source}: found no labels there, so its images and videos are taken as unlabelled.")
             return None
         raise

@@ -10,7 +10,7 @@ from PIL import Image
 from obj2seq.inference.model import Model
 from obj2seq.inference.options import DEFAULT_THRESHOLD
 from obj2seq.labelling.given_boxes import describe_boxes
-from obj2seq.labelling.multiscale import look_closely
+from obj2seq.labelling.multiscale import predict_multiscale
 from obj2seq.tasks import Annotation, Category, FilledFields, FoundObject, Kind, Objects, Teacher, geometry
 from obj2seq.tasks.objects import BOX
 
@@ -72,7 +72,7 @@ class ModelTeacher(Teacher):
         categories = {category.name: category for category in classes}
         # Naming a class makes the model search for it, however unlikely it is. With all, it may skip those.
         named = list(categories) if len(categories) < len(self.classes) else None
-        objects = look_closely(self._model, image, named)
+        objects = predict_multiscale(self._model, image, named)
         thresholds = torch.tensor(list(self._thresholds.values()))[objects.classes]
         kept = objects.score >= DOUBT_SHARE * thresholds
         objects, thresholds = objects[kept], thresholds[kept]

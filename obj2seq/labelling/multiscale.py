@@ -1,4 +1,4 @@
-"""A model's objects from several looks at one image. What all the looks agree on is more often right."""
+"""Test-time augmentation: predicting at several sizes, since what they agree on is more often right."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from obj2seq.tasks.objects import BOX, Objects
 ZOOMS = (1.0, 0.8, 1.25)
 """Of the model's own input size. Mirroring would falsify some classes, but no label depends on the size."""
 FAINTEST = 0.03
-"""Objects that score less in a look are not asked for."""
+"""The lowest score of an object at any one size."""
 
 _SAME_OBJECT = 0.6  # IoU
 
@@ -25,15 +25,15 @@ def _sizes(model: Model) -> list[int | None]:
     return [min(max(round(size * zoom), MIN_SIZE), MAX_SIZE) for zoom in ZOOMS]
 
 
-def fuse(looks: Sequence[Objects]) -> Objects:
+def fuse(predictions: Sequence[Objects]) -> Objects:
     """One object for each group that overlaps and shares a class, by falling score.
 
-    Its score is the mean over the looks, its box the group's mean, and its other fields the best one's.
+    Its score is the mean over the sizes, its box the group's mean, and its other fields the best one's.
     """
-    objects = Objects.join(looks)
-    look = torch.cat([torch.full((len(own),), position) for position, own in enumerate(looks)])
+    objects = Objects.join(predictions)
+    scale = torch.cat([torch.full((len(own),), position) for position, own in enumerate(predictions)])
     order = objects.score.argsort(descending=True, stable=True)
-    objects, look = objects[order], look[order]
+    objects, scale = objects[order], scale[order]
     free = torch.ones(len(objects), dtype=torch.bool)
     leaders, boxes, scores = [], objects.box.clone(), objects.score.clone()
     for leader in range(len(objects)):
@@ -45,13 +45,13 @@ def fuse(looks: Sequence[Objects]) -> Objects:
         free &= ~group
         weights = objects.score[group]
         boxes[leader] = (objects.box[group] * weights[:, None]).sum(0) / weights.sum()
-        scores[leader] = torch.zeros(len(looks)).scatter_reduce(0, look[group], weights, "amax").mean()
+        scores[leader] = torch.zeros(len(predictions)).scatter_reduce(0, scale[group], weights, "amax").mean()
         leaders.append(leader)
     fused = Objects(objects.classes, scores, objects.fields | {BOX: boxes}, objects.known)[leaders]
     return fused[fused.score.argsort(descending=True, stable=True)]
 
 
-def look_closely(model: Model, image: Image.Image, classes: Sequence[str] | None = None) -> Objects:
+def predict_multiscale(model: Model, image: Image.Image, classes: Sequence[str] | None = None) -> Objects:
     """The objects of a model with boxes, down to faint ones, in the pixels of `image`."""
     runners = (model.runner(classes, FAINTEST, size=size) for size in _sizes(model))
     return fuse([result.objects for runner in runners for result in results_of(runner.run(sources(image)))])

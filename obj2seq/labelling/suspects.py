@@ -12,17 +12,17 @@ from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.provenance import provenance_of
 from obj2seq.engine.terminal import tracked
 from obj2seq.inference.model import Model
-from obj2seq.labelling.multiscale import look_closely
+from obj2seq.labelling.multiscale import predict_multiscale
 from obj2seq.tasks.matching import box_overlaps
 from obj2seq.tasks.table import Table
 
-Fault = Literal["missing", "wrong class", "badly placed"]
+LabelFault = Literal["missing", "wrong class", "badly placed"]
 
 LEAST_SUSPICION = 0.1
 
 
 @dataclass(frozen=True)
-class Boxes:
+class ScoredBoxes:
     """N labels or predictions of one image."""
 
     classes: NDArray[np.int64]  # [N]
@@ -34,7 +34,7 @@ class Boxes:
 class Contradiction:
     """A prediction that disagrees with a label or, for a missing object, with there being none."""
 
-    fault: Fault
+    fault: LabelFault
     suspicion: float
     label: int | None
     prediction: int
@@ -44,7 +44,7 @@ class Contradiction:
 class Suspect:
     """A likely error in the labels. Boxes are x0, y0, x1, y1."""
 
-    fault: Fault
+    fault: LabelFault
     suspicion: float  # from 0 to 1; it ranks, and is no probability
     split: str
     image: str
@@ -59,7 +59,7 @@ def _ramp(values: NDArray[np.float64], start: float, end: float) -> NDArray[np.f
     return np.clip((values - start) / (end - start), 0, 1)
 
 
-def contradictions(labels: Boxes, found: Boxes) -> Iterator[Contradiction]:
+def contradictions(labels: ScoredBoxes, found: ScoredBoxes) -> Iterator[Contradiction]:
     """At most one for each label, and one for each prediction that no label explains."""
     if not len(found.scores):
         return
@@ -67,9 +67,9 @@ def contradictions(labels: Boxes, found: Boxes) -> Iterator[Contradiction]:
     same_class = labels.classes[:, None] == found.classes
     fit = _ramp(overlaps, 0.4, 0.65)
     support = (found.scores * fit * same_class).max(1, initial=0)
-    # A prediction that fits a label of its class has no quarrel with that label's neighbours.
+    # A prediction that fits a label of its class is no evidence against other labels nearby.
     spare = found.scores * (1 - (fit * same_class).max(0, initial=0))
-    evidence: dict[Fault, NDArray[np.float64]] = {
+    evidence: dict[LabelFault, NDArray[np.float64]] = {
         "wrong class": spare * fit * ~same_class,
         "badly placed": spare * _ramp(overlaps, 0.05, 0.12) * same_class,
     }
@@ -88,7 +88,7 @@ def contradictions(labels: Boxes, found: Boxes) -> Iterator[Contradiction]:
 def _suspects_in(model: Model, table: Table, image: int, split: str) -> Iterator[Suspect]:
     schema, path = model.schema, table.paths[image]
     positions = np.array([schema.index.get(category.name, -1) for category in table.categories], np.int64)
-    objects = look_closely(model, read_image(path, pixel_range=model.resize.pixel_range))
+    objects = predict_multiscale(model, read_image(path, pixel_range=model.resize.pixel_range))
     classes, boxes = objects.classes.numpy(), objects.box.double().numpy()
 
     # The model may know classes that the image does not label, and a crowd holds any number of objects.
@@ -101,8 +101,8 @@ def _suspects_in(model: Model, table: Table, image: int, split: str) -> Iterator
     is_own_crowd = classes[:, None] == positions[table.category[crowds]]
     kept &= ~((box_overlaps(boxes, table.box[crowds], crowd=True) > 0.5) & is_own_crowd).any(1)
 
-    found = Boxes(classes[kept], boxes[kept], objects.score.double().numpy()[kept])
-    labels = Boxes(positions[table.category[rows]], table.box[rows], np.ones(len(rows)))
+    found = ScoredBoxes(classes[kept], boxes[kept], objects.score.double().numpy()[kept])
+    labels = ScoredBoxes(positions[table.category[rows]], table.box[rows], np.ones(len(rows)))
     for own in contradictions(labels, found):
         row = None if own.label is None else rows[own.label]
         # A model cannot judge a class that it does not know.

@@ -202,9 +202,8 @@ class Schema:
         for name, column in values.items():
             if known[name].any():
                 fields[name][known[name]] = torch.stack([value for value in column if value is not None])
-        return Objects(
-            torch.tensor(classes, dtype=torch.int64), torch.ones(len(classes)), fields, known
-        ), rows
+        objects = Objects(torch.tensor(classes, dtype=torch.int64), torch.ones(len(classes)), fields, known)
+        return objects, rows
 
     def transform(self, objects: Objects, affine: Affine) -> Objects:
         """Move every field through its kind."""

@@ -15,7 +15,7 @@ from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.training import defaults
-from obj2seq.training.capacity import with_room
+from obj2seq.training.capacity import with_raised_limits
 from obj2seq.training.drafts import Draft, own_settings
 from obj2seq.training.examples import examples_per_class, set_examples
 from obj2seq.training.job import Job
@@ -71,7 +71,7 @@ def _with_branch(
     settings |= {"model": _branch_model(stem, settings), "input": {}}
     given = job.overrides.over(settings, base.preset)
     given["input"] = {}  # The model's own input must not be raised.
-    given = with_room(given, job.sources.train, own, job.typed, False, job.note)
+    given = with_raised_limits(given, job.sources.train, own, job.typed, False, job.note)
     recipe = Recipe.model_validate(given)
     architecture = recipe.model
     if architecture.backbone != Recipe.model_validate(settings).model.backbone:

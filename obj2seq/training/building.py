@@ -21,9 +21,9 @@ from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.spec import DEFAULT_TASKS
 from obj2seq.training.additions import with_additions
-from obj2seq.training.capacity import with_room
+from obj2seq.training.capacity import with_raised_limits
 from obj2seq.training.data_checks import check_data
-from obj2seq.training.drafts import Draft, own_settings, ready, with_setup
+from obj2seq.training.drafts import Draft, own_settings, with_recipe, with_setup
 from obj2seq.training.job import Job, Note
 from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe
@@ -76,10 +76,10 @@ def _from_preset(preset: str, job: Job, keep: bool) -> Network:
     check_data(job.sources, schema, job.note)
     job = _with_pixel_range(job)
     given = job.overrides.over(presets.read(preset), preset)
-    given = with_room(given, job.sources.train, schema, job.typed, False, job.note)
+    given = with_raised_limits(given, job.sources.train, schema, job.typed, False, job.note)
     network = Network(Recipe.model_validate(given).model, schema, pretrained=True)
     prompts.initialise(network)
-    return ready(Draft(network, preset, given), None, job)
+    return with_recipe(Draft(network, preset, given), None, job)
 
 
 def _only_adds(additions: Additions) -> bool:
@@ -112,11 +112,13 @@ def _from_trained(base: Checkpoint, job: Job, keep: bool) -> Network:
     sources = job.sources.after(base.trained_on, base.held_out, note)
 
     # Where classes are kept they keep the model's spelling, and otherwise they take the data's.
+    # So the notes of this first look at the data are held back until it is clear that classes are kept.
     remarks: list[str] = []
     keeping_job = replace(job, sources=sources.spelled_as(old.names, remarks.append), note=remarks.append)
     data = _data_schema(recipe, keeping_job)
     shown = occurring_classes(keeping_job.sources.train)
-    additions = Additions.of(old, data.only([name for name in data.names if name in shown]))
+    data = data.only([name for name in data.names if name in shown])
+    additions = Additions.of(old, data)
     if freeze == "old" and additions.to_detect and not keep:
         raise UserError(
             "train.freeze: 'old' keeps the detector as it is, so it could not learn the new class "
@@ -126,9 +128,9 @@ def _from_trained(base: Checkpoint, job: Job, keep: bool) -> Network:
         for remark in remarks:
             note(remark)
         job = replace(keeping_job, note=note)
-        draft = with_additions(base, data.only([name for name in data.names if name in shown]), job, keep)
+        draft = with_additions(base, data, job, keep)
         check_data(job.sources, draft.network.schema, note)
-        return ready(draft, base, job)
+        return with_recipe(draft, base, job)
 
     job = replace(job, sources=sources.spelled_as([], note))
     schema = _without_unseen(_data_schema(recipe, job), old, job)

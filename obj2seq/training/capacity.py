@@ -142,7 +142,7 @@ def least_input_size(tables: Sequence[Table], schema: Schema) -> int:
     return Crowding.of(tables, schema).input_size
 
 
-def with_room(
+def with_raised_limits(
     settings: dict[str, Any],
     tables: Sequence[Table],
     schema: Schema,

@@ -33,7 +33,7 @@ from obj2seq.training.run import Run
 from obj2seq.training.samples import training_data
 from obj2seq.training.schedule import Progress, Schedule
 from obj2seq.training.setup import find_network, setup_of
-from obj2seq.training.sources import Data, Sources, listed, open_sources
+from obj2seq.training.sources import Data, Sources, data_list, open_sources
 from obj2seq.training.state import NETWORK, network_weights, restore_state
 from obj2seq.training.trainer import Trainer, seed_torch
 from obj2seq.training.validation import Validator
@@ -182,7 +182,7 @@ def train(
         for key in (key for key, value in from_launcher.items() if overrides.values[key] != value):
             processes.note(f"--set {key} takes the place of the launcher's option for it.")
         origin = module or str(model or named or DEFAULT_PRESET)
-        sources = processes.main_first(lambda: open_sources(listed(data), val, registry, processes.note))
+        sources = processes.main_first(lambda: open_sources(data_list(data), val, registry, processes.note))
         identity = run_identity(origin, overrides, sources, seed, keep, registry)
         folder = RunFolder(Path(out).expanduser(), identity)
 

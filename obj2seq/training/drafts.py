@@ -48,7 +48,7 @@ def with_setup(draft: Draft, base: Checkpoint | None, typed: list[str]) -> Netwo
     return attach(network, setup)
 
 
-def ready(draft: Draft, base: Checkpoint | None, job: Job) -> Network:
+def with_recipe(draft: Draft, base: Checkpoint | None, job: Job) -> Network:
     """The draft's network, with every setting chosen."""
     network = with_setup(draft, base, job.typed)
     setup = setup_of(network)

@@ -28,7 +28,7 @@ def examples_per_class(classes: int) -> int:
 
 
 def choose_examples(by_image: list[Tensor], count: int) -> tuple[Tensor, float]:
-    """Of a class's appearances in each image: some from all over the data, and the class's radius.
+    """From a class's features in each image: `count` examples, and the distance that holds most objects.
 
     Neighbouring files are often frames of one video, so an object is compared only with distant files.
     """

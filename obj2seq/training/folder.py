@@ -24,7 +24,7 @@ from obj2seq.training.schedule import Progress
 BEST = "best"
 STATE = "state.safetensors"
 HISTORY = "history.jsonl"
-REPORT = "report.html"
+REPORT_FILE = "report.html"
 _LOCK = ".lock"
 
 
@@ -123,7 +123,7 @@ class RunFolder:
     def _remove_leftovers(self, finished: bool) -> None:
         """What a kill left half written, or not yet removed."""
         for folder in (self.path, self.path / LAST, self.path / BEST):
-            for name in (RUN, STATE, HISTORY, REPORT, CONFIG, WEIGHTS, CARD):
+            for name in (RUN, STATE, HISTORY, REPORT_FILE, CONFIG, WEIGHTS, CARD):
                 (folder / (name + PARTIAL)).unlink(missing_ok=True)
         if finished:
             (self.path / STATE).unlink(missing_ok=True)
@@ -164,7 +164,7 @@ class RunFolder:
             self.path / HISTORY: b"".join(map(_line, self.history)),
             self.path / STATE: encode_tensors(state, {"progress": json.dumps(vars(progress))}),
         }
-        # In two goes: an empty `last` without a state would look like a run that has lost its state.
+        # The state is written first: a folder `last` without it would look like a run that has lost it.
         write_files(files)
         checkpoints.save(checkpoint, self.path / LAST)
 

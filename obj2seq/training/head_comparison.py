@@ -49,7 +49,7 @@ HEAD_START = 1.5
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _ImageResult:
     """One image's true objects, and what a model found there."""
 
     truth: Objects
@@ -57,9 +57,9 @@ class _Sighting:
     found: Objects
 
 
-def _average_precision(sightings: Sequence[_Sighting], true_class: int, found_class: int) -> float:
+def _average_precision(results: Sequence[_ImageResult], true_class: int, found_class: int) -> float:
     """The AP of one of a model's classes, taken for one of the data's."""
-    own = [each for each in sightings if true_class in each.labelled]
+    own = [each for each in results if true_class in each.labelled]
     truths = [each.truth.box[each.truth.classes == true_class] for each in own]
     found = [each.found[each.found.classes == found_class] for each in own]
     scores = np.concatenate([objects.score.numpy() for objects in found])
@@ -73,22 +73,20 @@ def _average_precision(sightings: Sequence[_Sighting], true_class: int, found_cl
     return 100 * float(np.mean(averages))
 
 
-def _true_classes(sightings: Sequence[_Sighting]) -> list[int]:
-    return sorted({position for each in sightings for position in each.truth.classes.tolist()})
+def _true_classes(results: Sequence[_ImageResult]) -> list[int]:
+    return sorted({position for each in results for position in each.truth.classes.tolist()})
 
 
-def _mean_precision(sightings: Sequence[_Sighting], found_classes: dict[int, int]) -> float:
+def _mean_precision(results: Sequence[_ImageResult], found_classes: dict[int, int]) -> float:
     """Over the classes that the images show. One that no class of the model stands for scores 0."""
-    scores = [
-        _average_precision(sightings, own, found_classes.get(own, -1)) for own in _true_classes(sightings)
-    ]
+    scores = [_average_precision(results, own, found_classes.get(own, -1)) for own in _true_classes(results)]
     return float(np.mean(scores)) if scores else 0.0
 
 
-def _candidates(sightings: Sequence[_Sighting], true_class: int) -> list[int]:
+def _candidates(results: Sequence[_ImageResult], true_class: int) -> list[int]:
     """The model's classes that lie on any object of this one."""
     classes: set[int] = set()
-    for each in sightings:
+    for each in results:
         overlaps = box_overlaps(
             each.found.box.numpy(), each.truth.box[each.truth.classes == true_class].numpy()
         )
@@ -97,7 +95,7 @@ def _candidates(sightings: Sequence[_Sighting], true_class: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class OwnHeadResult:
     """What the model's own head does on the held-out images."""
 
     origins: dict[str, str]
@@ -109,8 +107,8 @@ class Verdict:
         return self.precision < _HOPELESS
 
 
-class Race:
-    """It runs in one process, before the run's first step."""
+class HeadComparison:
+    """Scores the model's own head and a new one. It runs in one process, before the run's first step."""
 
     def __init__(self, schema: Schema, job: Job, minutes: float | None) -> None:
         self.schema, self.job = schema, job
@@ -127,47 +125,45 @@ class Race:
         spread = [keys[at] for at in np.linspace(0, len(keys) - 1, count).astype(int)]
         return [spread[at] for at in np.random.default_rng(0).permutation(count)]
 
-    def _look(self, model: Model, images: Iterable[ImageKey]) -> Iterator[_Sighting]:
+    def _look(self, model: Model, images: Iterable[ImageKey]) -> Iterator[_ImageResult]:
         runner = model.runner()
         for at, image in images:
             table = self.job.sources.train[at]
             (result,) = runner.run([Source.of_file(table.paths[image])])
             if isinstance(result, Result):  # Training itself reports a damaged image.
                 labelled = {self.schema.index.get(category.name, -1) for category in table.categories}
-                yield _Sighting(self.schema.read(table, image), labelled, result.objects)
+                yield _ImageResult(self.schema.read(table, image), labelled, result.objects)
 
     def _origins(
-        self, sightings: Sequence[_Sighting], old: Schema, matches: dict[str, str]
+        self, results: Sequence[_ImageResult], old: Schema, matches: dict[str, str]
     ) -> dict[int, int]:
         """For each class its namesake or, without one, the old class that finds it best."""
         origins = {self.schema.index[name]: old.index[other] for name, other in matches.items()}
-        for own in _true_classes(sightings):
-            scores = {
-                other: _average_precision(sightings, own, other) for other in _candidates(sightings, own)
-            }
+        for own in _true_classes(results):
+            scores = {other: _average_precision(results, own, other) for other in _candidates(results, own)}
             if own not in origins and max(scores.values(), default=0) >= _LEAST_FOR_AN_ORIGIN:
                 origins[own] = max(scores, key=scores.__getitem__)
         return origins
 
-    def try_own_head(self, base: Checkpoint, matches: dict[str, str]) -> Verdict:
+    def try_own_head(self, base: Checkpoint, matches: dict[str, str]) -> OwnHeadResult:
         """`matches` are the classes that the model has by name."""
         started, old, images = time.monotonic(), base.network.schema, self._held_out()
         model = Model(replace(base, network=copy.deepcopy(base.network)), self.job.device, self._dtype)
         precision = partial(self._precision, old=old, matches=matches)
-        sightings: list[_Sighting] = []
-        for sighting in self._look(model, images if classes_with(old, BOX) else []):
-            sightings.append(sighting)
+        results: list[_ImageResult] = []
+        for image_result in self._look(model, images if classes_with(old, BOX) else []):
+            results.append(image_result)
             is_late = time.monotonic() - started > _LOOKING_SHARE * self._seconds
-            if len(sightings) == _FIRST_LOOK and precision(sightings) < _HOPELESS / 2:
+            if len(results) == _FIRST_LOOK and precision(results) < _HOPELESS / 2:
                 break
-            if len(sightings) >= _FIRST_LOOK and is_late:
+            if len(results) >= _FIRST_LOOK and is_late:
                 break
-        origins = self._origins(sightings, old, matches)
+        origins = self._origins(results, old, matches)
         names = {self.schema.names[own]: old.names[other] for own, other in origins.items()}
-        return Verdict(names, precision(sightings), images[: len(sightings)])
+        return OwnHeadResult(names, precision(results), images[: len(results)])
 
-    def _precision(self, sightings: Sequence[_Sighting], old: Schema, matches: dict[str, str]) -> float:
-        return _mean_precision(sightings, self._origins(sightings, old, matches))
+    def _precision(self, results: Sequence[_ImageResult], old: Schema, matches: dict[str, str]) -> float:
+        return _mean_precision(results, self._origins(results, old, matches))
 
     def _without(self, images: Sequence[ImageKey]) -> Sources:
         sources = self.job.sources

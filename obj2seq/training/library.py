@@ -23,7 +23,7 @@ from obj2seq.training.loadable import refuse_rebuilt
 from obj2seq.training.overrides import DEFAULT_PRESET, gather_overrides
 from obj2seq.training.samples import training_data
 from obj2seq.training.setup import find_network, setup_of
-from obj2seq.training.sources import Data, listed, open_sources
+from obj2seq.training.sources import Data, data_list, open_sources
 
 
 def create_model(
@@ -54,7 +54,7 @@ def create_model(
     """
     named, overrides = gather_overrides(run_file, settings, tasks)
     registry = Registry(plugins)
-    sources = None if data is None else open_sources(listed(data), None, registry, note)
+    sources = None if data is None else open_sources(data_list(data), None, registry, note)
     name = str(model or named or DEFAULT_PRESET)
     return build_network(name, overrides, sources, registry, choose_device(), 1, note, keep)
 
@@ -78,7 +78,7 @@ def create_loader(
     ...     network(batch).total.backward()
     """
     inner, setup, device = find_network(network), setup_of(network), choose_device()
-    sources = open_sources(listed(data), None, inner.schema.registry, lambda remark: None)
+    sources = open_sources(data_list(data), None, inner.schema.registry, lambda remark: None)
     fit_to_data(inner, sources)
     sources = setup.record(sources).spelled_as(inner.schema.names)
     recipe = derive_recipe(inner, sources, device, 1)

@@ -18,7 +18,7 @@ from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
 from obj2seq.training import defaults
 from obj2seq.training.callbacks.base import Callback
-from obj2seq.training.folder import REPORT, RunFolder
+from obj2seq.training.folder import REPORT_FILE, RunFolder
 from obj2seq.training.memory import memory_advice
 from obj2seq.training.monitor import MAX_STREAK, StepMonitor
 from obj2seq.training.run import Run
@@ -215,7 +215,7 @@ class Loop:
 
         def write() -> None:
             self.validator.write_report(
-                self.folder.path / REPORT, self.folder.history, validation, checkpoint
+                self.folder.path / REPORT_FILE, self.folder.history, validation, checkpoint
             )
             self.folder.finish(checkpoint)
 

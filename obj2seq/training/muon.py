@@ -40,7 +40,7 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def orthogonalise_together(stacks: Sequence[Tensor], dtype: torch.dtype) -> None:
-    """`orthogonalise` stacks of several shapes in place, in few batches. A GPU waits for calls, not for sums.
+    """`orthogonalise` stacks of several shapes in place, in few batches. On a GPU, calls cost the most.
 
     Rows and columns of zeros change no singular vector, so matrices are padded to a common shape.
     """
@@ -57,7 +57,7 @@ def orthogonalise_together(stacks: Sequence[Tensor], dtype: torch.dtype) -> None
             stack.copy_(room[:, : stack.shape[1], : stack.shape[2]])
 
 
-class _Packed:
+class _FlatMatrices:
     """A copy of some matrices in one vector, so that a few large operations treat them all."""
 
     def __init__(self, matrices: Sequence[Tensor]) -> None:
@@ -90,7 +90,7 @@ def muon_step(
     dtype: torch.dtype,
 ) -> None:
     """Update `weights` and `momenta` in place. Nothing changes unless `taken`, which the host never reads."""
-    update, momentum = _Packed(gradients), _Packed(momenta)
+    update, momentum = _FlatMatrices(gradients), _FlatMatrices(momenta)
     if grad_scale is not None:
         update.vector.div_(grad_scale)
     torch.where(taken, update.vector, momentum.vector, out=update.vector)

@@ -16,9 +16,9 @@ from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.names import describe_matches, match_names
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.schema import Schema
-from obj2seq.training.capacity import with_room
-from obj2seq.training.drafts import Draft, own_settings, ready
-from obj2seq.training.head_comparison import FEWEST_IMAGES, HEAD_START, Race
+from obj2seq.training.capacity import with_raised_limits
+from obj2seq.training.drafts import Draft, own_settings, with_recipe
+from obj2seq.training.head_comparison import FEWEST_IMAGES, HEAD_START, HeadComparison
 from obj2seq.training.job import Job
 from obj2seq.training.recipe import Recipe
 from obj2seq.training.samples import scaled_input
@@ -54,7 +54,7 @@ def own_head(base: Checkpoint, schema: Schema, origins: transfer.Origins, job: J
         n: queries[old] for n, old in origins.items() if old in queries
     }
     given = job.overrides.over(settings, base.preset)
-    given = with_room(given, job.sources.train, schema, job.typed, True, job.note)
+    given = with_raised_limits(given, job.sources.train, schema, job.typed, True, job.note)
     recipe = Recipe.model_validate(given)
     network, inherited = transfer.adapt(base.network, schema, origins, recipe.model)
     detected = set(classes_with(base.network.schema, BOX))
@@ -72,7 +72,7 @@ def new_head(base: Checkpoint, schema: Schema, job: Job) -> Draft:
     settings["model"]["backbone"] = backbone
     settings["input"]["pixel_range"] = base.resize.pixel_range
     given = job.overrides.over(settings, _LIGHT)
-    given = with_room(given, job.sources.train, schema, job.typed, False, job.note)
+    given = with_raised_limits(given, job.sources.train, schema, job.typed, False, job.note)
     network = Network(Recipe.model_validate(given).model, schema)
     weights, own = keeping.backbone_weights(base.network), network.state_dict()
     for name, tensor in weights.items():
@@ -100,7 +100,7 @@ def _own_head_on_a_cpu(base: Checkpoint, schema: Schema, origins: transfer.Origi
     """A CPU gives a large model few steps, on crops. They would harm all but its classifier."""
     values = job.overrides.values | {"train.freeze": "queries"}
     job = replace(job, overrides=replace(job.overrides, values=values))
-    return ready(own_head(base, schema, origins, job), base, job)
+    return with_recipe(own_head(base, schema, origins, job), base, job)
 
 
 def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job: Job) -> Network:
@@ -108,17 +108,17 @@ def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job:
         if len(matches) == len(schema.names):
             return _own_head_on_a_cpu(base, schema, matches, job)
         job.note(f"{_NEW_HEAD}, since there are new classes.")
-        return ready(new_head(base, schema, job), base, job)
+        return with_recipe(new_head(base, schema, job), base, job)
 
-    race = Race(schema, job, job.overrides.values.get("train.minutes"))
+    comparison = HeadComparison(schema, job, job.overrides.values.get("train.minutes"))
     resize = Recipe.model_validate(job.overrides.over(own_settings(base), base.preset)).input
-    own = race.try_own_head(replace(base, resize=resize), matches)
+    own = comparison.try_own_head(replace(base, resize=resize), matches)
     said = f"On {len(own.images)} training images the model's own head scores {own.precision:.0f} AP"
-    network = ready(new_head(base, schema, job), base, job)
+    network = with_recipe(new_head(base, schema, job), base, job)
     if own.is_hopeless:
         job.note(f"{said}. {_NEW_HEAD}.")
         return network
-    precision = race.try_new_head(network, own.images)
+    precision = comparison.try_new_head(network, own.images)
     said += f", and a new one {precision:.0f} after its first steps"
     if HEAD_START * precision > own.precision:
         job.note(f"{said}. {_NEW_HEAD}.")
@@ -155,4 +155,4 @@ def retrained(base: Checkpoint, schema: Schema, job: Job) -> Network:
         setup_of(network).seconds = time.monotonic() - started
         return network
     draft = own_head(base, schema, matches, job) if head == "own" else new_head(base, schema, job)
-    return ready(draft, base, job)
+    return with_recipe(draft, base, job)

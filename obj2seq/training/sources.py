@@ -161,7 +161,7 @@ def open_sources(
     return sources
 
 
-def listed(data: Data | None) -> Sequence[str | Path]:
+def data_list(data: Data | None) -> Sequence[str | Path]:
     return [data] if isinstance(data, str | Path) else data or []
 
 

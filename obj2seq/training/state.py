@@ -1,4 +1,4 @@
-"""The tensors from which a run goes on, under the names that `state.safetensors` gives them."""
+"""The tensors from which a run continues, under the names that `state.safetensors` gives them."""
 
 from collections.abc import Mapping
 

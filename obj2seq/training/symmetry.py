@@ -27,7 +27,7 @@ MIRRORED, SPOILED, TURNS = "trial.mirrored", "trial.spoiled", "trial.turns"
 """The keys of the verdicts in a run's state."""
 
 _LEAST_SCORE = 0.05
-# A class counts as learned from this share of its objects. One that is not told from its twin gets half.
+# A class counts as learned from this share of its objects. One confused with its mirror image gets half.
 _LEARNED_FOR_TURNS, _LEARNED_FOR_MIRRORS = 0.7, 0.6
 # Shares of what the network finds in the unchanged images.
 _KEPT_IN_TURNS, _KEPT_IN_MIRRORS, _SPOILED = 0.85, 0.75, 0.5
@@ -40,21 +40,21 @@ class TrialAborted(Exception):
 
 
 @dataclass(frozen=True)
-class _Change:
+class _Transform:
     """A change of an image, for Pillow and as a map of the unit square."""
 
     transpose: Image.Transpose | None
     matrix: list[list[float]]
 
 
-_UNCHANGED = _Change(None, [[1.0, 0, 0], [0, 1, 0]])
-_MIRROR = _Change(Image.Transpose.FLIP_LEFT_RIGHT, [[-1.0, 0, 1], [0, 1, 0]])
-_QUARTER_TURN = _Change(Image.Transpose.ROTATE_90, [[0.0, 1, 0], [-1, 0, 1]])
-_HALF_TURN = _Change(Image.Transpose.ROTATE_180, [[-1.0, 0, 1], [0, -1, 1]])
+_UNCHANGED = _Transform(None, [[1.0, 0, 0], [0, 1, 0]])
+_MIRROR = _Transform(Image.Transpose.FLIP_LEFT_RIGHT, [[-1.0, 0, 1], [0, 1, 0]])
+_QUARTER_TURN = _Transform(Image.Transpose.ROTATE_90, [[0.0, 1, 0], [-1, 0, 1]])
+_HALF_TURN = _Transform(Image.Transpose.ROTATE_180, [[-1.0, 0, 1], [0, -1, 1]])
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Matched:
     """One image's T true objects and F detections."""
 
     true_classes: NDArray[np.int64]  # [T]
@@ -70,9 +70,9 @@ class _Recognition:
     confused: set[int]  # the classes that are often taken for another, and those that they are taken for
 
     @classmethod
-    def of(cls, sightings: Sequence[_Sighting]) -> "_Recognition":
-        columns = zip(*(vars(sighting).values() for sighting in sightings), strict=True)
-        joined = _Sighting(*map(np.concatenate, columns))
+    def of(cls, matched_images: Sequence[_Matched]) -> "_Recognition":
+        columns = zip(*(vars(matched).values() for matched in matched_images), strict=True)
+        joined = _Matched(*map(np.concatenate, columns))
         order = np.argsort(-joined.scores, kind="stable")
         classes, is_right = joined.classes[order], joined.is_right[order]
         counts = Counter(joined.true_classes.tolist())
@@ -95,8 +95,8 @@ class MirrorVerdict:
 
 def _compare(
     true_classes: list[int], true_boxes: list, classes: list[int], boxes: list, scores: list[float]
-) -> _Sighting:
-    """The detections of each place are sorted by falling score."""
+) -> _Matched:
+    """Match detections to true objects. Those that overlap must be sorted by falling score."""
     own, found = np.array(true_classes, np.int64), np.array(classes, np.int64)
     overlaps = box_overlaps(boxes, true_boxes)
     same_class = overlaps * (found[:, None] == own)
@@ -104,11 +104,11 @@ def _compare(
     for column, is_there in enumerate((overlaps >= LEAST_OVERLAP).T):
         if is_there.any() and same_class[best := is_there.argmax()].max() < LEAST_OVERLAP:
             taken_for[column] = found[best]
-    return _Sighting(own, taken_for, found, np.array(scores), match_greedily(same_class) != UNMATCHED)
+    return _Matched(own, taken_for, found, np.array(scores), match_greedily(same_class) != UNMATCHED)
 
 
 class Trial:
-    """Questions to a `model` that was trained on `tables`. The processes share the images."""
+    """Tests a `model` on mirrored and turned images of its training `tables`, which the processes share."""
 
     def __init__(
         self, model: Model, tables: Sequence[Table], processes: Processes, stopping: Callable[[], bool]
@@ -120,7 +120,7 @@ class Trial:
         self._tags = {own for own in by_class if not model.schema.has_boxes[own]}
         self.images = choose_images(by_class) if self._frequent else []
 
-    def _look(self, table: Table, image: int, change: _Change) -> _Sighting:
+    def _look(self, table: Table, image: int, change: _Transform) -> _Matched:
         model, schema = self._model, self._model.schema
         width, height = table.sizes[image].tolist()
         picture = read_image(table.paths[image], model.resize.target(width, height), model.resize.pixel_range)
@@ -145,16 +145,16 @@ class Trial:
             scores += found.score.tolist()
         return _compare(true_classes, true_boxes, classes, boxes, scores)
 
-    def _recognise(self, change: _Change) -> _Recognition:
+    def _recognise(self, change: _Transform) -> _Recognition:
         own = self.images[self._processes.rank :: self._processes.count]
         try:
             seen = [self._look(self._tables[at], image, change) for at, image in own if not self._stopping()]
         except UserError:  # A damaged image, or a backbone that takes only one shape, need not end the run.
             seen = []
-        sightings = [sighting for part in self._processes.gather(seen) for sighting in part]
-        if not sightings or len(sightings) < len(self.images):
+        matched_images = [matched for part in self._processes.gather(seen) for matched in part]
+        if not matched_images or len(matched_images) < len(self.images):
             raise TrialAborted
-        return _Recognition.of(sightings)
+        return _Recognition.of(matched_images)
 
     @cached_property
     def _unchanged(self) -> dict[int, float]:
@@ -167,7 +167,7 @@ class Trial:
             return MirrorVerdict([], [])
         mirrored = self._recognise(_MIRROR)
         share = {own: mirrored.found[own] / before[own] for own in learned}
-        # A common class does well even while its rare twin is taken for it, so neither may be confused.
+        # A common class scores well even if a rare mirror image of it is taken for it, so check confusion.
         kept = [own for own in learned if share[own] >= _KEPT_IN_MIRRORS and own not in mirrored.confused]
         spoiled = [own for own in learned if share[own] < _SPOILED]
         return MirrorVerdict([names[own] for own in kept], [names[own] for own in spoiled])

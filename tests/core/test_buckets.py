@@ -12,7 +12,7 @@ from obj2seq.core import tensors
 from obj2seq.core.detections import Search
 from obj2seq.core.postprocess import Request
 from obj2seq.tasks.registry import Registry
-from obj2seq.training.capacity import with_room
+from obj2seq.training.capacity import with_raised_limits
 from obj2seq.training.recipe import nest
 
 CROWDED = {"class_queries": {"person": 17, "star": 11}}
@@ -97,7 +97,7 @@ def room_for(counts, preset="nano", typed=None, side=1024):
         names=names, index={name: at for at, name in enumerate(names)}, registry=Registry()
     )
     notes, typed = [], typed or {}
-    settings = with_room(
+    settings = with_raised_limits(
         presets.merge(presets.read(preset), nest(typed)), [table], schema, typed, False, notes.append
     )
     return settings, " ".join(notes)

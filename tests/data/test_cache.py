@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from obj2seq.data import cache, check, dataset
+from obj2seq.data import cache, dataset, label_checks
 from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.label_checks import check_labels
@@ -114,8 +114,8 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, registry, read
 
 
 def test_labels_are_checked_again_only_once_they_change(tmp_path, registry, reads, monkeypatch):
-    checked, read_all, content = [], check._read_all, coco()
-    monkeypatch.setattr(check, "_read_all", lambda *given: checked.append(given) or read_all(*given))
+    checked, read_all, content = [], label_checks._read_all, coco()
+    monkeypatch.setattr(label_checks, "_read_all", lambda *given: checked.append(given) or read_all(*given))
     images(tmp_path)
     for x, times in ((9, 1), (9, 1), (10, 2)):
         content["annotations"][0]["keypoints"] = [x, 9, 2]

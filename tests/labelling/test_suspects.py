@@ -10,13 +10,15 @@ from obj2seq.cli import main
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.images import read_image
 from obj2seq.labelling import suspects
-from obj2seq.labelling.suspects import LEAST_SUSPICION, Boxes, contradictions
+from obj2seq.labelling.suspects import LEAST_SUSPICION, ScoredBoxes, contradictions
 
 
 def boxes(*rows):
     """Each row is a class, a score and the left edge of a square of 10 pixels."""
     classes, scores, lefts = np.array(rows, float).reshape(-1, 3).T
-    return Boxes(classes.astype(int), np.column_stack([lefts, 0 * lefts, lefts + 10, 0 * lefts + 10]), scores)
+    return ScoredBoxes(
+        classes.astype(int), np.column_stack([lefts, 0 * lefts, lefts + 10, 0 * lefts + 10]), scores
+    )
 
 
 def faults(labels, found):
@@ -51,7 +53,7 @@ def test_check_ranks_lists_and_draws_the_labels_that_a_model_contradicts(
         objects = model.schema.read(*places[image.tobytes()])
         return replace(objects, score=0.9 * objects.score)
 
-    monkeypatch.setattr(suspects, "look_closely", knows_the_truth)
+    monkeypatch.setattr(suspects, "predict_multiscale", knows_the_truth)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(few_scenes, "data")
     (file,) = Path("data").rglob("instances_train*.json")

@@ -4,7 +4,7 @@ import torch
 
 from obj2seq.plugins.detection import enlarged
 from obj2seq.plugins.masks import run_lengths
-from obj2seq.plugins.oriented import code, rectangles
+from obj2seq.plugins.oriented import code, head, rectangles, terms
 from obj2seq.tasks import Estimate, geometry
 from obj2seq.tasks.contract import frame_of
 
@@ -64,7 +64,7 @@ def test_a_wrong_angle_misses_though_the_upright_box_is_right(task, one_image):
 def loss(logits, truth):
     frame = frame_of(len(truth))
     estimate = Estimate(code.to_corners(logits, frame.box), logits[:, None])
-    return code.place_loss(estimate, truth, frame) + code.shape_loss(estimate, truth, frame)
+    return terms.place_loss(estimate, truth, frame) + terms.shape_loss(estimate, truth, frame)
 
 
 def test_the_loss_has_no_jump_and_ignores_the_order_of_corners():
@@ -72,7 +72,7 @@ def test_the_loss_has_no_jump_and_ignores_the_order_of_corners():
     turning = torch.tensor(np.stack([rectangles.turned((20, 30, 80, 50), a) for a in range(361)])).float()
     logits, frame = torch.randn(1, 1, 7).expand(361, -1, -1), frame_of(1)
     estimate = Estimate(code.to_corners(logits[:, 0], frame.box), logits)
-    losses = sum(term(estimate, turning, frame) for term in (code.place_loss, code.shape_loss))
+    losses = sum(term(estimate, turning, frame) for term in (terms.place_loss, terms.shape_loss))
     # The two vectors, of length log 3 and 1, turn by two and four degrees a step.
     assert losses.diff().abs().max() < np.sqrt(2) * np.radians(2 * np.log(3) + 4)
     assert losses.max() - losses.min() > 1
@@ -95,10 +95,10 @@ def test_a_grid_that_has_learned_the_inside_gives_the_rectangle_without_correcti
     truth = np.stack([rectangles.turned((20, 30, 80, 50), angle) for angle in (0, 30, 45, 100)])
     box = geometry.bounds(torch.tensor(truth).float())
     logits, region = torch.zeros(4, 144, requires_grad=True), enlarged(box, 1.25)
-    loss = code.inside_loss(
-        Estimate(box, extras=code.Grid(logits, region)), torch.tensor(truth).float(), None
+    loss = terms.inside_loss(
+        Estimate(box, extras=head.Grid(logits, region)), torch.tensor(truth).float(), None
     )
     # The gradient of the cross-entropy at zero is 1/2 less the target.
     covered = 0.5 - 144 * torch.autograd.grad(loss.sum(), logits)[0]
-    found = code.to_corners(code._from_moments(covered, region, box), box).double().numpy()
+    found = code.to_corners(head._from_moments(covered, region, box), box).double().numpy()
     assert rectangles.iou(found, truth).diagonal().min() > 0.88

@@ -23,7 +23,7 @@ def detr(random_checkpoint, registry, tmp_path_factory):
 
 @pytest.mark.parametrize(("finders", "head"), [([], "new"), (["star"], "own"), (["star", "kite"], "new")])
 def test_the_head_that_finds_the_objects_goes_on(detr, squares, monkeypatch, capsys, finders, head):
-    look = head_comparison.Race._look
+    look = head_comparison.HeadComparison._look
 
     def pretend(self, model, images):
         """The classes in `finders` find every object."""
@@ -35,7 +35,7 @@ def test_the_head_that_finds_the_objects_goes_on(detr, squares, monkeypatch, cap
             )
             yield replace(sighting, found=found)
 
-    monkeypatch.setattr(head_comparison.Race, "_look", pretend)
+    monkeypatch.setattr(head_comparison.HeadComparison, "_look", pretend)
     monkeypatch.setattr(head_comparison, "_STEPS", 1)
     monkeypatch.setattr("obj2seq.training.library.choose_device", lambda: torch.device("cpu"))
     network = obj2seq.create_model(detr, squares(["kite"], images=16))

@@ -11,7 +11,7 @@ from obj2seq.viz import fonts
 from obj2seq.viz.canvas import Canvas
 from obj2seq.viz.draw import Flag, draw, true_record
 from obj2seq.viz.labels import Labeller
-from obj2seq.viz.sampling import Looks, draw_sampling
+from obj2seq.viz.sampling import SampledPoints, draw_sampling
 from obj2seq.viz.style import ALARM, class_colour, tint_colour
 from tests.data.painted import painted_table, schema_for
 
@@ -182,7 +182,7 @@ def test_truth_has_no_scores(registry):
 
 
 def test_sampling_gets_a_panel_a_step_and_a_colour_a_token():
-    looks = Looks("points", [[[20, 50]], [[80, 60]]], [[1.0], [0.3]])
+    looks = SampledPoints("points", [[[20, 50]], [[80, 60]]], [[1.0], [0.3]])
     sheet = draw_sampling(Image.new("RGB", (100, 100)), [looks, looks], (10, 10, 90, 90))
     assert sheet.size == (844, 420)
     assert sheet.getpixel((84, 210)) == sheet.getpixel((424 + 84, 210)) == tint_colour(0)

@@ -96,10 +96,8 @@ def _steps(weights: SourceWeights, architecture: Architecture, schema: Schema) -
     for head in range(architecture.decoder.layers if architecture.decoder.refine else 1):
         start = 0
         for name, field in schema.fields.items():
-            stop, ours = (
-                start + field.kind.tokens * field.kind.width,
-                f"predictor.serial.{head}.readouts.{module_key(name)}",
-            )
+            stop = start + field.kind.tokens * field.kind.width
+            ours = f"predictor.serial.{head}.readouts.{module_key(name)}"
             ready[f"{ours}.embedding"] = weights.take(f"{_HEAD}.{head}.pos_emb.weight")[start:stop]
             for tensor in ("weight", "bias"):
                 names = (

@@ -27,11 +27,11 @@ _OLDER_SPELLINGS = {
     "tvmonitor": "tv",
 }
 
-Rows = dict[int, ModelClass]
+ClassesByRow = dict[int, ModelClass]
 """Classes by their row in a classifier. Rows that stand for nothing are left out."""
 
 
-def named_rows(names: Sequence[str]) -> Rows:
+def named_rows(names: Sequence[str]) -> ClassesByRow:
     """For a file that names its rows. COCO's classes get COCO's own names and ids."""
     spelled = [_OLDER_SPELLINGS.get(name, name) for name in names]
     if spelled == [entry.name for entry in COCO]:
@@ -46,7 +46,7 @@ def named_rows(names: Sequence[str]) -> Rows:
     }
 
 
-def unnamed_rows(count: int) -> Rows:
+def unnamed_rows(count: int) -> ClassesByRow:
     """For a file that does not. With as many rows as COCO has classes or ids, they are taken for COCO's."""
     if count == len(COCO):
         return dict(enumerate(COCO))

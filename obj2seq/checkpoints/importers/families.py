@@ -10,7 +10,7 @@ from obj2seq.checkpoints.importers import published
 from obj2seq.checkpoints.importers.classes import named_rows
 from obj2seq.checkpoints.importers.published import Preprocessing
 from obj2seq.checkpoints.importers.weight_files import DOWNLOAD_AGAIN
-from obj2seq.checkpoints.importers.weights import listed
+from obj2seq.checkpoints.importers.weights import quoted_names
 from obj2seq.core.config import Architecture
 from obj2seq.core.foreign_config import family_config, strides
 from obj2seq.core.network import Network
@@ -47,7 +47,7 @@ def _original(folder: Path, config: Any) -> dict[str, torch.Tensor]:
     }
     for fault, names in faults.items():
         if names := sorted(name for name in names if not name.endswith("num_batches_tracked")):
-            raise UserError(f"{folder}: {fault}: {listed(names)}. {DOWNLOAD_AGAIN}")
+            raise UserError(f"{folder}: {fault}: {quoted_names(names)}. {DOWNLOAD_AGAIN}")
     return model.state_dict()
 
 

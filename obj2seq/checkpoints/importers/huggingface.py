@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from obj2seq.checkpoints.format import CONFIG, WEIGHTS, Checkpoint
 from obj2seq.checkpoints.hub import PICKLED_WEIGHTS, PREPROCESSOR
 from obj2seq.checkpoints.importers import families, published
-from obj2seq.checkpoints.importers.classes import Rows, named_rows
+from obj2seq.checkpoints.importers.classes import ClassesByRow, named_rows
 from obj2seq.checkpoints.importers.processor import ForeignKeys, read_preprocessing
 from obj2seq.checkpoints.importers.published import BACKBONE, DECODER, NECK
 from obj2seq.checkpoints.importers.weight_files import read_weights
@@ -83,7 +83,7 @@ class _Backbone(ForeignKeys):
 class _Labels(ForeignKeys):
     id2label: dict[int, str] = {}
 
-    def rows(self, count: int) -> Rows:
+    def rows(self, count: int) -> ClassesByRow:
         return named_rows([self.id2label.get(row, f"LABEL_{row}") for row in range(count)])
 
 

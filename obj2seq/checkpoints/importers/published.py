@@ -9,7 +9,7 @@ from torch import Tensor
 from obj2seq.checkpoints import presets
 from obj2seq.checkpoints.blank import blank_network
 from obj2seq.checkpoints.format import Checkpoint
-from obj2seq.checkpoints.importers.classes import STUFF, Rows
+from obj2seq.checkpoints.importers.classes import STUFF, ClassesByRow
 from obj2seq.checkpoints.importers.weights import Rule, SourceWeights
 from obj2seq.core.config import Architecture
 from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD
@@ -121,10 +121,8 @@ def _panoptic_task(classes: Sequence[ModelClass], registry: Registry) -> TaskSpe
 
 def _mask_head(weights: SourceWeights, network: Network) -> dict[str, Tensor]:
     """The tensors of the segment's step. DETR's head ignores the step's tokens, so their layers are zero."""
-    step, kind = (
-        f"predictor.parallel.transformers.{module_key(_SEGMENT)}.",
-        network.schema.fields[_SEGMENT].kind,
-    )
+    step = f"predictor.parallel.transformers.{module_key(_SEGMENT)}."
+    kind = network.schema.fields[_SEGMENT].kind
     spelled = {
         spelling: tensor for name, tensor in weights.tensors.items() for spelling in (name, f"detr.{name}")
     }
@@ -162,7 +160,7 @@ def classifier_rows(weights: SourceWeights) -> int:
 def import_detr(
     weights: SourceWeights,
     changes: dict[str, Any],
-    rows: Rows,
+    rows: ClassesByRow,
     preprocessing: Preprocessing,
     registry: Registry,
 ) -> Checkpoint:

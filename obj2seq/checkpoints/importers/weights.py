@@ -31,7 +31,7 @@ def fused(ours: str, theirs: str) -> list[Rule]:
     return [Rule(rf"{ours}\.{role}\.", theirs, share(position, 3)) for position, role in enumerate(roles)]
 
 
-def listed(names: Iterable[str]) -> str:
+def quoted_names(names: Iterable[str]) -> str:
     names = list(names)
     return ", ".join(f"'{name}'" for name in names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
@@ -103,6 +103,6 @@ class SourceWeights:
             own.copy_(tensor)
         if self.unused:
             raise UserError(
-                f"{self.path}: left over, with no place in the model: {listed(self.unused.values())}. "
+                f"{self.path}: left over, with no place in the model: {quoted_names(self.unused.values())}. "
                 "It is a variant that Obj2Seq does not import."
             )

@@ -9,6 +9,9 @@ from torch import Tensor
 from obj2seq.core.detections import Features, Groups, Queries
 from obj2seq.core.part import BuildContext, Part
 
+SMALL_BOX = (0.0, 0.0, -2.0, -2.0)
+"""The logits of a box at the reference point, about an eighth of the image wide and high."""
+
 _EDGE = 1e-5
 
 

@@ -53,7 +53,7 @@ class Proposer(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.score = MLP(width, width)
-        # Prompts of related names start close together; these let classes part at once.
+        # Prompts of related names start close together; these vectors let classes differ from the first step.
         self.class_vectors = nn.Parameter(torch.zeros(classes, width))
         self.class_bias = nn.Parameter(torch.full((classes,), prior_logit(0.002)))
         keep_float32(self, "class_bias")

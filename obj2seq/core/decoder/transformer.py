@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from obj2seq.core.config import Architecture
-from obj2seq.core.decoder.base import Decoder, GroupPrompts, reference_logits
+from obj2seq.core.decoder.base import SMALL_BOX, Decoder, GroupPrompts, reference_logits
 from obj2seq.core.detections import Features, Groups, Queries
 from obj2seq.core.part import BuildContext
 from obj2seq.core.score_heads import ClassScores, PromptScore
@@ -18,8 +18,6 @@ from obj2seq.layers.roles import declare_role
 from obj2seq.tasks.errors import UserError
 
 _OBJECT_PRIOR = 0.01
-_SMALL_BOX = (0.0, 0.0, -2.0, -2.0)
-"""The logits of a box at the reference point, about an eighth of the image wide and high."""
 
 
 class DecoderLayer(nn.Module):
@@ -194,7 +192,7 @@ class PointDecoder(TransformerDecoder):
         self._add_heads(context)
 
     def _initialise_box(self, head: MLP, position: int) -> MLP:
-        return head.start_at(*_SMALL_BOX) if position == 0 else head.start_at()
+        return head.start_at(*SMALL_BOX) if position == 0 else head.start_at()
 
     def _start(self, groups: Groups, prompts: GroupPrompts | None) -> tuple[Tensor, Tensor]:
         shape = (groups.image.shape[0], -1, -1)

@@ -50,7 +50,7 @@ def for_training(
     """
     has_objects = torch.zeros_like(targets.present)
     has_objects[targets.image, targets.objects.classes] = True
-    # A class without objects teaches something only if none of its objects can have been left unlabelled.
+    # A class without objects gives a loss only where all its objects are known to be listed.
     all_listed = targets.complete & has_boxes
 
     wanted = (has_objects.sum(1) + settings.train_absent).clamp(min=settings.train_retain)

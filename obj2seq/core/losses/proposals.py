@@ -45,7 +45,7 @@ def _assign(proposals: Proposals, targets: Targets, boxes: Tensor) -> tuple[Tens
     # A token that two objects want goes to the one that its box fits better.
     claim = overlap
     if (weights := targets.objects.weights.get(BOX)) is not None:
-        # A label comes before a doubt. Without ties, no token's loss is taken back twice.
+        # An object of weight 0 yields to the others. Ties are broken, or a token would be corrected twice.
         precedence = (weights > 0) + _TIE_BREAK * torch.arange(len(weights), device=weights.device)
         claim = (overlap + precedence[:, None]) * (fitness > 0)
     best_claim = overlap.new_zeros(images * tokens)

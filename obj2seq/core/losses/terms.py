@@ -48,7 +48,9 @@ def field_losses(
     if not terms:
         return [], None
     scales = torch.stack([truth.loss_scales[key] for key in terms])
-    losses = scales[:, None] * _distances(list(terms.values()), name, passes, truth, objects, False)
+    losses = scales[:, None] * _distances(
+        list(terms.values()), name, passes, truth, objects, several_each=False
+    )
     if (weights := truth.targets.objects.weights.get(name)) is not None:
         losses = losses * weights[objects]
     return list(terms), losses
@@ -64,6 +66,5 @@ def field_costs(name: str, field: Field, estimate: Estimate, truth: Truth, objec
     if not terms:
         return None
     scales = torch.stack([truth.cost_scales[key] for key in terms])
-    return (
-        scales[:, None, None] * _distances(list(terms.values()), name, [estimate], truth, objects, True)
-    ).sum(0)
+    distances = _distances(list(terms.values()), name, [estimate], truth, objects, several_each=True)
+    return (scales[:, None, None] * distances).sum(0)

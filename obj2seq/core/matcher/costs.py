@@ -108,10 +108,9 @@ def matching_costs(
             own = estimate.map(lambda tensor: tensor[among_occupied])
             if (cost := field_costs(name, schema.fields[name], own, truth, objects)) is not None:
                 costs[:, own_layers.start : own_layers.stop] += cost.unflatten(1, (-1, queries))
-        if (
-            cost := field_costs(BOX, schema.fields[BOX], Estimate(pixel_boxes[group]), truth, objects)
-        ) is not None:
-            costs += cost.view_as(costs)
+        box_costs = field_costs(BOX, schema.fields[BOX], Estimate(pixel_boxes[group]), truth, objects)
+        if box_costs is not None:
+            costs += box_costs.view_as(costs)
         return costs
 
     indices = torch.stack([candidates.objects, candidates.groups[candidates.position], candidates.position])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from obj2seq.core.decoder.base import reference_logits
+from obj2seq.core.decoder.base import SMALL_BOX, reference_logits
 from obj2seq.core.detections import Chosen, Features, Groups
 from obj2seq.core.part import BuildContext
 from obj2seq.core.predictor.fields import Decoded, FieldPredictor, module_key
@@ -91,7 +91,7 @@ class SerialPredictor(FieldPredictor):
         self.objectness = Readout(a.width, [prior_logit(0.01)]) if a.scoring.kind == "step" else None
         biases = {name: [0.0] * (field.kind.tokens * field.kind.width) for name, field in fields.items()}
         if BOX in biases and layers.start == 0:
-            biases[BOX] = [0.0, 0.0, -2.0, -2.0]
+            biases[BOX] = list(SMALL_BOX)
         self.readouts = nn.ModuleDict(
             {module_key(name): Readout(a.width, bias) for name, bias in biases.items()}
         )

@@ -59,7 +59,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Seen:
+class VisibleLabels:
     """The labels of what a canvas shows. A class that the table labels and `possible` lacks is absent."""
 
     objects: Objects
@@ -68,10 +68,10 @@ class Seen:
     unlisted: set[int]  # there may be more of them than `objects` has
 
     @staticmethod
-    def join(parts: Sequence["Seen"]) -> "Seen":
+    def join(parts: Sequence["VisibleLabels"]) -> "VisibleLabels":
         if len(parts) == 1:
             return parts[0]
-        return Seen(
+        return VisibleLabels(
             Objects.join([part.objects for part in parts]),
             set().union(*(part.present for part in parts)),
             set().union(*(part.possible for part in parts)),
@@ -97,10 +97,12 @@ class Cropping:
         thin = width < min(_THINNEST, (x1 - x0) / 2) or height < min(_THINNEST, (y1 - y0) / 2)
         return True, not thin and width * height >= self.least_visible * (x1 - x0) * (y1 - y0)
 
-    def follow(self, labels: Labels, matrix: NDArray[np.float64], window: Window, whole: bool) -> Seen:
+    def follow(
+        self, labels: Labels, matrix: NDArray[np.float64], window: Window, whole: bool
+    ) -> VisibleLabels:
         """Map labels by `matrix`, [2, 3], and keep those in `window`, which may show the `whole` image.
 
-        A sliver is no object to be found, but its class is not absent either.
+        An object of which only a sliver is left is dropped, but its class does not count as absent.
         """
         present = set(labels.tags if whole else ())
         possible, unlisted = {*labels.tags, *labels.unknown}, {*labels.tags, *labels.unknown}
@@ -127,4 +129,4 @@ class Cropping:
                 rows = torch.from_numpy(np.array(kept, np.int64))
                 objects = objects.map(lambda tensor: tensor.index_select(0, rows))
             objects = self.schema.crop(objects, torch.from_numpy(np.array(window, np.float32)))
-        return Seen(objects, present, possible, unlisted)
+        return VisibleLabels(objects, present, possible, unlisted)

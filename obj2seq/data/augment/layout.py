@@ -8,14 +8,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from obj2seq.data.augment.labels import Cropping, Labels, Seen
+from obj2seq.data.augment.labels import Cropping, Labels, VisibleLabels
 from obj2seq.data.augment.picture import Picture, Pixels, Size, unpack
 
 _GREY = np.array([124, 116, 104, 255], np.uint8).view(np.uint32)[0]  # ImageNet's mean, where no image is
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceImage:
     """One image of the data."""
 
     name: str
@@ -29,7 +29,7 @@ class Source:
 class Tile:
     """A part of a source at its place on the canvas."""
 
-    source: Source
+    source: SourceImage
     picture: Picture
     corner: tuple[int, int] = (0, 0)
     whole: bool = True  # nothing of the source is cut off
@@ -52,14 +52,14 @@ class Layout:
         image = unpack(canvas)
         return np.asarray(image.convert("RGB", self.colours) if self.colours else image)
 
-    def label(self, cropping: Cropping) -> Seen:
+    def label(self, cropping: Cropping) -> VisibleLabels:
         parts = []
         for tile in self.tiles:
             (x, y), (width, height) = tile.corner, tile.picture.size
             matrix = tile.picture.matrix[:2] + ((0, 0, x), (0, 0, y))  # noqa: RUF005
             window = (x, y, x + width, y + height)
             parts.append(cropping.follow(tile.source.labels, matrix, window, tile.whole))
-        return Seen.join(parts)
+        return VisibleLabels.join(parts)
 
 
 class Style(Protocol):
@@ -68,5 +68,7 @@ class Style(Protocol):
     def detail(self, size: Size) -> Size:
         """The largest size at which an image of this size is ever shown."""
 
-    def lay_out(self, source: Source, another: Callable[[], Source], random: Random, late: bool) -> Layout:
+    def lay_out(
+        self, source: SourceImage, another: Callable[[], SourceImage], random: Random, late: bool
+    ) -> Layout:
         """`another` gives a random image of the same table."""

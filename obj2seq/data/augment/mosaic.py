@@ -5,7 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from obj2seq.data.augment.labels import Cropping, Window
-from obj2seq.data.augment.layout import Layout, Source, Tile
+from obj2seq.data.augment.layout import Layout, SourceImage, Tile
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.augment.settings import Augment
 from obj2seq.tasks.resize import Resize
@@ -61,7 +61,9 @@ class MosaicStyle:
         zoom = max(self._augment.scale[1], 1) if self._zooms else 1
         return round(width * zoom), round(height * zoom)
 
-    def lay_out(self, source: Source, another: Callable[[], Source], random: Random, late: bool) -> Layout:
+    def lay_out(
+        self, source: SourceImage, another: Callable[[], SourceImage], random: Random, late: bool
+    ) -> Layout:
         recolours = self._augment.colour and "colour" in self._changes
         colours = _colours(self._augment.colour, random) if recolours else None
         # A tag is known to be true only of the whole image.
@@ -92,7 +94,7 @@ class MosaicStyle:
             picture = picture.turned()
         return picture
 
-    def _tile(self, source: Source, cell: Window, jitter: float, random: Random, alone: bool) -> Tile:
+    def _tile(self, source: SourceImage, cell: Window, jitter: float, random: Random, alone: bool) -> Tile:
         turns = self._turns(random)
         # Crop and zoom come before the turn, so an odd turn swaps the axes of the cell.
         order = -1 if turns % 2 else 1

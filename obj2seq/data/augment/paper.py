@@ -4,7 +4,7 @@ from collections.abc import Callable
 from random import Random
 
 from obj2seq.data.augment.labels import Cropping
-from obj2seq.data.augment.layout import Layout, Source, Tile
+from obj2seq.data.augment.layout import Layout, SourceImage, Tile
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.augment.settings import Augment
 from obj2seq.tasks.resize import Resize
@@ -25,7 +25,9 @@ class PaperStyle:
     def detail(self, size: Size) -> Size:
         return size
 
-    def lay_out(self, source: Source, another: Callable[[], Source], random: Random, late: bool) -> Layout:
+    def lay_out(
+        self, source: SourceImage, another: Callable[[], SourceImage], random: Random, late: bool
+    ) -> Layout:
         picture = source.picture
         if source.may_mirror and random.random() < 0.5:
             picture = picture.flipped()

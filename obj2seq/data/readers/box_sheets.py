@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.data.readers import shapes
-from obj2seq.data.readers.collection import UNNAMED, Collection, Described, Label
+from obj2seq.data.readers.collection import UNNAMED, Collection, DescribedImage, Label
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import NO_NUMBER, Row, Sheet, refuse_grouped_digits
 from obj2seq.data.readers.table_builder import Entry
+from obj2seq.data.readers.units import LARGEST_SHARE
 
 
 class _Form(Enum):
@@ -46,8 +47,6 @@ _CLASS = (
 )
 _IGNORED = "difficult ignore iscrowd isgroupof"
 _ANGLE = "angle rotation theta"
-_SHARE = 1.05
-"""The largest coordinate that is taken for a share of the image."""
 
 
 def _column(sheet: Sheet, headings: str) -> int | None:
@@ -96,7 +95,7 @@ def _sticking_out(values: NDArray[np.float64], form: _Form, sizes: NDArray[np.fl
 class _Placed:
     """A row's object, whose numbers get their meaning once the images' sizes are known."""
 
-    image: Described
+    image: DescribedImage
     label: Label
     values: list[float]
 
@@ -134,7 +133,7 @@ class BoxSheet:
             )
             raise Fault(sheet.file, place, message)
 
-    def _add_row(self, row: Row, image: Described) -> None:
+    def _add_row(self, row: Row, image: DescribedImage) -> None:
         if any(row.cells[len(self.sheet.header.cells) :]):
             raise ValueError("has more cells than the header")
         cells = [row[column] for column in self.box]
@@ -160,12 +159,12 @@ class BoxSheet:
         for row in rows:
             by_name[row[self.sheet.image]].append(row)
         paths = locate_images(list(by_name), file, split, self.collection.dataset)
-        images: dict[str, Described] = {}  # Two spellings of a name are one image.
+        images: dict[str, DescribedImage] = {}  # Two spellings of a name are one image.
         for (name, of_image), path in zip(by_name.items(), paths, strict=True):
             entry = Entry(
                 f"'{name}' on line {of_image[0].line}", path, file, None, self._stated_size(of_image[0])
             )
-            image = images.setdefault(path or name, Described(split, entry))
+            image = images.setdefault(path or name, DescribedImage(split, entry))
             for row in of_image:
                 try:
                     self._add_row(row, image)
@@ -192,7 +191,7 @@ class BoxSheet:
             return
         values = np.array([one.values for one in placed])
         sizes = np.array([one.image.entry.size for one in placed], np.float64)
-        if values.max() <= _SHARE and (values % 1).any():
+        if values.max() <= LARGEST_SHARE and (values % 1).any():
             values *= np.tile(sizes, values.shape[1] // 2)
         form = self._form_of_points(values, sizes) if self.form == _Form.POINT_AND_SIZE else self.form
         if form == _Form.CORNERS and (values[:, 2:] < values[:, :2]).any():

@@ -51,7 +51,7 @@ def _box(value: Any) -> shapes.Box | None:
     return x, y, x + width, y + height
 
 
-class _FileReader:
+class _CocoFile:
     """Adds one annotation file to its split."""
 
     def __init__(self, file: Path, split: str, dataset: DatasetBuilder) -> None:
@@ -242,5 +242,5 @@ class CocoReader:
         for split, files in layout.by_split(found, dataset.report).items():
             for file in files:
                 with dataset.split(split).report.catching():
-                    _FileReader(file, split, dataset).read()
+                    _CocoFile(file, split, dataset).read()
         return dataset.build()

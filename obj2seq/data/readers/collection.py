@@ -19,7 +19,7 @@ MAX_KEYPOINTS = 1000
 EVERY_CLASS = "*every class*"
 """In place of a class's name: a region in which nothing was labelled.
 
-It is kept for each class that has an object in its image. For another, it would make that class present.
+It is stored once for each class that has an object in its image, since it makes a class count as present.
 """
 UNNAMED = "object"
 """The class of objects that the data gives none."""
@@ -45,7 +45,7 @@ class Label:
 
 
 @dataclass(slots=True)
-class Described:
+class DescribedImage:
     """An image with all that one file says about it."""
 
     split: str
@@ -63,7 +63,7 @@ class Collection:
     def __init__(self, unit: str) -> None:
         self.dataset = DatasetBuilder()
         self.files = self.dataset.files
-        self.images: list[Described] = []
+        self.images: list[DescribedImage] = []
         self._unit = unit
         self._declared: dict[str, dict[str, Any]] = {}
         self._is_open = False

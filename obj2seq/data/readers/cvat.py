@@ -9,8 +9,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from obj2seq.data.readers import cvat_shapes, drawn_shapes, layout, shapes
-from obj2seq.data.readers.collection import Collection, Described
-from obj2seq.data.readers.drawn_shapes import Shape
+from obj2seq.data.readers.collection import Collection, DescribedImage
+from obj2seq.data.readers.drawn_shapes import DrawnShape
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
@@ -28,7 +28,7 @@ _SVG_ELEMENT = re.compile(r"<(circle|line)\b([^<>]*)>")
 _SVG_KEY = re.compile(r'data-([\w-]{1,20})="([^"]*)"')
 _FOR_IMAGES = 'export the task as "CVAT for images"'
 
-Drawn = tuple[Described, list[Shape]]
+Drawn = tuple[DescribedImage, list[DrawnShape]]
 
 
 def _size(width: str | None, height: str | None) -> tuple[float, float] | None:
@@ -47,7 +47,7 @@ def _joints(svg: str) -> list[tuple[str, str]]:
     return [(names.get(keys.get("node-from"), ""), names.get(keys.get("node-to"), "")) for keys in lines]
 
 
-class _FileReader:
+class _CvatFile:
     def __init__(self, file: Path, split: str, collection: Collection) -> None:
         self.file, self.split, self.collection = file, split, collection
         self.root = parse_xml(file, collection.files, MAX_XML_BYTES)
@@ -90,11 +90,9 @@ class _FileReader:
             names = [prefix + element.get("name", "") for element in elements]
             paths = locate_images(names, self.file, split, self.collection.dataset)
             for element, name, path in zip(elements, names, paths, strict=True):
-                id, size = (
-                    shapes.typed(element.get("id", "")),
-                    _size(element.get("width"), element.get("height")),
-                )
-                drawn: Drawn = Described(split, Entry(name, path, self.file, id, size)), []
+                id = shapes.typed(element.get("id", ""))
+                size = _size(element.get("width"), element.get("height"))
+                drawn: Drawn = DescribedImage(split, Entry(name, path, self.file, id, size)), []
                 for number, shape in enumerate(element, 1):
                     self._add(drawn, shape, shape, f"{number} of {name}")
                 yield drawn
@@ -163,7 +161,7 @@ class _FileReader:
         names = [f"frame_{frame:06}" for frame in placed]
         paths = locate_images(names, self.file, self.split, self.collection.dataset)
         for frame, name, path in zip(placed, names, paths, strict=True):
-            drawn: Drawn = Described(self.split, Entry(name, path, self.file, frame, size)), []
+            drawn: Drawn = DescribedImage(self.split, Entry(name, path, self.file, frame, size)), []
             for shape, track in placed[frame]:
                 self._add(drawn, shape, track, f"of track {track.get('id')} on frame {frame}")
             yield drawn
@@ -202,6 +200,6 @@ class CvatReader:
         for split, found in layout.by_split(_find(path, collection.files), collection.dataset.report).items():
             for file in found:
                 with collection.dataset.split(split).report.catching():
-                    images += _FileReader(file, split, collection).read()
+                    images += _CvatFile(file, split, collection).read()
         drawn_shapes.add_drawn(collection, images)
         return collection.build()

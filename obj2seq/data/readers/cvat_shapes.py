@@ -9,7 +9,7 @@ import numpy as np
 
 from obj2seq.data.readers import bitmaps, drawn_shapes, shapes
 from obj2seq.data.readers.collection import Label, Point
-from obj2seq.data.readers.drawn_shapes import Shape
+from obj2seq.data.readers.drawn_shapes import DrawnShape
 
 _BOX, _ELLIPSE = ("xtl", "ytl", "xbr", "ybr"), ("cx", "cy", "rx", "ry")
 _CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
@@ -68,14 +68,14 @@ def _attributes(element: Element, texts: Collection[str]) -> dict[str, Any]:
 
 def read_shape(
     element: Element, owner: Element, number: str, size: bitmaps.Size | None, texts: Collection[str]
-) -> Shape:
+) -> DrawnShape:
     """A shape, whose `owner` is its track or itself. The attributes named in `texts` stay text."""
     fields = {"occluded": is_set(element, "occluded")} | _attributes(element, texts)
     fields.pop("segmentation", None)
     if owner is not element:
         fields["track_id"] = shapes.typed(owner.get("id", "").strip())
     label = Label(owner.get("label", ""), number, None, fields)
-    shape = Shape(label, shapes.typed(owner.get("group_id", "").strip()) or None)
+    shape = DrawnShape(label, shapes.typed(owner.get("group_id", "").strip()) or None)
     match element.tag:
         case "box":
             label.box, fields["rotation"] = shapes.ordered(numbers(element, *_BOX)), _rotation(element)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import layout, shapes
-from obj2seq.data.readers.collection import Collection, Described, Label, Point
+from obj2seq.data.readers.collection import Collection, DescribedImage, Label, Point
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.image_search import locate_images
 from obj2seq.data.readers.report import Fault
@@ -118,7 +118,7 @@ def _read_file(file: Path, split: str, collection: Collection) -> None:
             collection.dataset.report.add("image without annotations", file, f"line {row.line}", message)
     paths = locate_images([name for name, _ in labelled], file, split, collection.dataset)
     for (name, labels), path in zip(labelled, paths, strict=True):
-        collection.images.append(Described(split, Entry(name, path, file), labels))
+        collection.images.append(DescribedImage(split, Entry(name, path, file), labels))
 
 
 def _find(path: Path, files: Files) -> list[Path]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from obj2seq.data.readers import bitmaps, shapes
-from obj2seq.data.readers.collection import UNNAMED, Collection, Described, Label, Point
+from obj2seq.data.readers.collection import UNNAMED, Collection, DescribedImage, Label, Point
 from obj2seq.data.readers.table_builder import MAX_OBJECTS_PER_IMAGE
 
 _IGNORING = ("ignore", "ignored", "difficult", "iscrowd", "is_crowd")
 
 
 @dataclass(slots=True)
-class Shape:
+class DrawnShape:
     """One drawn shape. If it is only `dots`, its label has no place yet, and names those points."""
 
     label: Label
@@ -43,11 +43,8 @@ def _joined(parts: Sequence[Label]) -> list[Label]:
     if outlines := [part.fields["segmentation"] for part in parts if part.fields.get("segmentation")]:
         fields["segmentation"] = bitmaps.joined(outlines)
     ignored = any(part.ignored for part in parts)
-    return [
-        Label(
-            parts[0].name, parts[0].number, next(iter(boxes), None), fields, ignored, next(iter(poses), None)
-        )
-    ]
+    box, pose = next(iter(boxes), None), next(iter(poses), None)
+    return [Label(parts[0].name, parts[0].number, box, fields, ignored, pose)]
 
 
 def _outline_bounds(label: Label) -> shapes.Box | None:
@@ -55,21 +52,21 @@ def _outline_bounds(label: Label) -> shapes.Box | None:
     return shapes.bounds({"segmentation": label.fields.get("segmentation")})
 
 
-def _attach(dot: Shape, owner: Label) -> None:
+def _attach(dot: DrawnShape, owner: Label) -> None:
     owner.points = owner.points or {}
     if dot.label.name in owner.points:
         raise ValueError(f"its object has a point '{dot.label.name}' already. Give each object its own group")
     owner.points[dot.label.name] = dot.dots[0]
 
 
-def _alone(dot: Shape) -> Label:
+def _alone(dot: DrawnShape) -> Label:
     return replace(dot.label, points={dot.label.name: dot.dots[0]})
 
 
 class _Assembly:
     """What points mean is told from the data as a whole, so that all its images are read alike."""
 
-    def __init__(self, collection: Collection, drawn: Sequence[list[Shape]]) -> None:
+    def __init__(self, collection: Collection, drawn: Sequence[list[DrawnShape]]) -> None:
         self.collection = collection
         lengths = defaultdict(set)
         for found in drawn:
@@ -83,17 +80,17 @@ class _Assembly:
         repeats = any(count > 1 for found in counts for count in found.values())
         self.dots_are_objects = not self.has_bodies and (repeats or all(len(found) < 2 for found in counts))
 
-    def _single(self, shape: Shape) -> list[Shape]:
+    def _single(self, shape: DrawnShape) -> list[DrawnShape]:
         """A shape as shapes of at most one dot."""
         if shape.dots and shape.label.name in self.poses:
             shape.label.points = {f"point_{number}": dot for number, dot in enumerate(shape.dots, 1)}
-            return [Shape(shape.label, shape.group)]
-        return [Shape(shape.label, shape.group, [dot]) for dot in shape.dots] or [shape]
+            return [DrawnShape(shape.label, shape.group)]
+        return [DrawnShape(shape.label, shape.group, [dot]) for dot in shape.dots] or [shape]
 
-    def _malformed(self, image: Described, label: Label, error: ValueError) -> None:
+    def _malformed(self, image: DescribedImage, label: Label, error: ValueError) -> None:
         self.collection.malformed(image.split, image.entry.file, label.number, error)
 
-    def _bodies(self, image: Described, drawn: list[Shape]) -> dict[Hashable, list[Label]]:
+    def _bodies(self, image: DescribedImage, drawn: list[DrawnShape]) -> dict[Hashable, list[Label]]:
         """Add the objects that are more than a dot, and give those of each group."""
         parts = defaultdict(list)
         for position, shape in enumerate(drawn):
@@ -110,7 +107,7 @@ class _Assembly:
             image.labels += objects
         return groups
 
-    def add(self, image: Described, drawn: list[Shape]) -> None:
+    def add(self, image: DescribedImage, drawn: list[DrawnShape]) -> None:
         dots = [shape for shape in drawn if shape.dots]
         groups = self._bodies(image, drawn)
         if self.dots_are_objects:
@@ -119,9 +116,8 @@ class _Assembly:
         if not dots or len(image.labels) > MAX_OBJECTS_PER_IMAGE:
             return
         bodies = list(image.labels)
-        boxes = np.array([body.box or _outline_bounds(body) or [np.nan] * 4 for body in bodies]).reshape(
-            -1, 4
-        )
+        bounds = [body.box or _outline_bounds(body) or [np.nan] * 4 for body in bodies]
+        boxes = np.array(bounds).reshape(-1, 4)
         for dot in dots:
             if not self.has_bodies and dot.group not in groups:
                 groups[dot.group] = [Label(UNNAMED, dot.label.number, None, {"group_id": dot.group})]
@@ -143,7 +139,7 @@ class _Assembly:
                 self._malformed(image, dot.label, error)
 
 
-def add_drawn(collection: Collection, images: Sequence[tuple[Described, list[Shape]]]) -> None:
+def add_drawn(collection: Collection, images: Sequence[tuple[DescribedImage, list[DrawnShape]]]) -> None:
     """Add images to a collection, with the objects that their shapes make."""
     assembly = _Assembly(collection, [drawn for _, drawn in images])
     for (image, _), drawn in zip(images, assembly.drawn, strict=True):

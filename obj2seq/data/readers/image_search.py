@@ -44,7 +44,7 @@ class _Rule:
         return files.file(self.folder, *steps[self.dropped :] or steps[-1:], image=True)
 
     def beats(self, other: "_Rule") -> bool:
-        """Whether it follows more of the written path or, failing that, has all the other has and more."""
+        """Whether it uses more of the written path or, if as much, has all the other's evidence and more."""
         if self.dropped != other.dropped:
             return self.dropped < other.dropped
         pairs = zip(self.evidence, other.evidence, strict=True)
@@ -52,7 +52,7 @@ class _Rule:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _RuleResult:
     """What a rule finds for each of a sample of names."""
 
     rule: _Rule
@@ -62,7 +62,7 @@ class _Trial:
     def hits(self) -> int:
         return len(set(self.found) - {None})
 
-    def difference(self, other: "_Trial") -> tuple[str, str] | None:
+    def difference(self, other: "_RuleResult") -> tuple[str, str] | None:
         """Two different pictures that the two find under one name, if there are any."""
         for mine, theirs in zip(self.found, other.found, strict=True):
             if mine and theirs and not same_content(mine, theirs):
@@ -87,16 +87,16 @@ def tie(file: Path, first: str, second: str) -> Fault:
     return Fault(file, "", message)
 
 
-def _trials(rules: Sequence[_Rule], sample: Sequence[Sequence[str]], files: Files) -> list[_Trial]:
+def _trials(rules: Sequence[_Rule], sample: Sequence[Sequence[str]], files: Files) -> list[_RuleResult]:
     """The rules that find any of the sample, without those that lose to one that finds it all."""
     is_drawing = cache(is_our_drawing)
-    trials: list[_Trial] = []
+    trials: list[_RuleResult] = []
     complete: list[_Rule] = []
     for rule in rules:
         if any(other.beats(rule) for other in complete):
             continue
         found = [rule.find(steps, files) for steps in sample]
-        trial = _Trial(rule, [path if path and not is_drawing(path) else None for path in found])
+        trial = _RuleResult(rule, [path if path and not is_drawing(path) else None for path in found])
         if trial.hits:
             trials.append(trial)
         if trial.hits == len(sample):
@@ -104,7 +104,7 @@ def _trials(rules: Sequence[_Rule], sample: Sequence[Sequence[str]], files: File
     return trials
 
 
-def _choose(trials: Sequence[_Trial], file: Path) -> _Rule:
+def _choose(trials: Sequence[_RuleResult], file: Path) -> _Rule:
     """The rule that finds the most images, unless one with more evidence finds other pictures."""
     chosen = max(trials, key=lambda trial: trial.hits)
     # A folder that lacks a few images is still a candidate: they are then reported as missing.

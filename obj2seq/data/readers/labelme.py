@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from obj2seq.data.readers import bitmaps, drawn_shapes, shapes
-from obj2seq.data.readers.collection import EVERY_CLASS, Collection, Described, Label
-from obj2seq.data.readers.drawn_shapes import Shape
+from obj2seq.data.readers.collection import EVERY_CLASS, Collection, DescribedImage, Label
+from obj2seq.data.readers.drawn_shapes import DrawnShape
 from obj2seq.data.readers.files import Files, parts_of, stem
 from obj2seq.data.readers.own_outputs import is_own_file
 from obj2seq.data.readers.per_image import SAMPLE, LabelFileSet, label_folders, split_lists, top_of
@@ -66,22 +66,19 @@ def _points(value: Any) -> list[list[float]]:
     return points
 
 
-def _shape(given: Any, number: int, size: bitmaps.Size | None) -> Shape:
+def _shape(given: Any, number: int, size: bitmaps.Size | None) -> DrawnShape:
     if not isinstance(given, dict) or not isinstance(given.get("label"), str | int | float):
         raise ValueError("a shape needs a `label` and `points`")
     name, kind = str(given.pop("label")), given.pop("shape_type", None) or "polygon"
-    points, mask, group = (
-        _points(given.pop("points", None)),
-        given.pop("mask", None),
-        given.pop("group_id", None),
-    )
+    points = _points(given.pop("points", None))
+    mask, group = given.pop("mask", None), given.pop("group_id", None)
     fields: dict[str, Any] = {}
     for key in ("flags", "attributes"):
         fields |= found if isinstance(found := given.pop(key, None), dict) else {}
     fields |= {key: value for key, value in given.items() if key not in _LOOKS and value != ""}
     fields.pop("segmentation", None)
     label = Label(EVERY_CLASS if name == _IGNORE else name, number, None, fields, name == _IGNORE)
-    shape = Shape(label, None if group in (None, "") else shapes.typed(str(group)))
+    shape = DrawnShape(label, None if group in (None, "") else shapes.typed(str(group)))
     if kind in ("point", "points"):
         shape.dots = [(x, y, 2) for x, y in points]
     elif kind in ("line", "linestrip"):
@@ -125,7 +122,7 @@ def _is_annotation(file: Path, files: Files) -> bool:
     )
 
 
-class _Reading:
+class _LabelmeReading:
     def __init__(self, top: Path) -> None:
         self.collection = Collection("shape")
         self.files, self.dataset = self.collection.files, self.collection.dataset
@@ -133,7 +130,7 @@ class _Reading:
         found = [file for file in named if _is_annotation(file, self.files)]
         self.label_files = LabelFileSet(top, found, "JSON file", self.dataset)
 
-    def read_file(self, file: Path, split: str) -> tuple[Described, list[Shape]]:
+    def read_file(self, file: Path, split: str) -> tuple[DescribedImage, list[DrawnShape]]:
         document = _load(file, self.files)
         width, height, written = document.image_width, document.image_height, document.image_path or ""
         size = (width, height) if width and height else None
@@ -150,9 +147,9 @@ class _Reading:
                 drawn.append(_shape(given, number, size))
             except ValueError as error:
                 self.collection.malformed(split, file, number, error)
-        return Described(split, entry, [], tags), self._without_background(drawn, file)
+        return DescribedImage(split, entry, [], tags), self._without_background(drawn, file)
 
-    def _without_background(self, drawn: list[Shape], file: Path) -> list[Shape]:
+    def _without_background(self, drawn: list[DrawnShape], file: Path) -> list[DrawnShape]:
         for shape in drawn:
             if shape.label.name == _BACKGROUND:
                 message = (
@@ -176,7 +173,7 @@ class LabelmeReader:
 
     def read(self, path: Path) -> Dataset:
         top = top_of(path, ".json") or path
-        reading, images = _Reading(top), []
+        reading, images = _LabelmeReading(top), []
         lists = split_lists(path, reading.files.folder(top, "ImageSets"), reading.files)
         for split, listed in reading.label_files.splits(lists, path).items():
             for file in listed:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import bitmaps, layout
-from obj2seq.data.readers.collection import EVERY_CLASS, Collection, Described, Label
+from obj2seq.data.readers.collection import EVERY_CLASS, Collection, DescribedImage, Label
 from obj2seq.data.readers.files import Files, fold
 from obj2seq.data.readers.image_search import tie
 from obj2seq.data.readers.mask_legends import Legend, find_legend, read_legend
@@ -34,7 +34,7 @@ def _is_for_masks(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _MaskSet:
     """Images with their masks of classes, of objects, or both."""
 
     parent: Path
@@ -57,7 +57,7 @@ def _pictures(top: Path, files: Files, is_deep: bool = True) -> dict[Key, str]:
     return found
 
 
-def _in_folders(parent: Path, split: str | None, folders: list[Path], files: Files) -> _Source | None:
+def _in_folders(parent: Path, split: str | None, folders: list[Path], files: Files) -> _MaskSet | None:
     # `mask` and `label` may be classes, but not beside `images`.
     has_images = any(_role(folder) in layout.IMAGE_FOLDERS for folder in folders)
     named = [f for f in folders if _is_for_masks(f) and (has_images or _role(f) not in ("mask", "label"))]
@@ -74,7 +74,7 @@ def _in_folders(parent: Path, split: str | None, folders: list[Path], files: Fil
     if len(fitting) > 1:
         raise tie(parent, *(others[folder][min(keys & others[folder].keys())] for folder in fitting[:2]))
     classes, objects = (_only(masks, pattern) for pattern in (_OF_CLASSES, _OF_OBJECTS))
-    return _Source(parent, split, others[fitting[0]], classes, objects)
+    return _MaskSet(parent, split, others[fitting[0]], classes, objects)
 
 
 def _only(masks: dict[Path, dict[Key, str]], role: re.Pattern[str]) -> dict[Key, str]:
@@ -86,18 +86,20 @@ def _only(masks: dict[Path, dict[Key, str]], role: re.Pattern[str]) -> dict[Key,
     return masks[folders[0]] if folders else {}
 
 
-def _among_images(parent: Path, top: Path, files: Files) -> _Source | None:
+def _among_images(parent: Path, top: Path, files: Files) -> _MaskSet | None:
     """Roboflow's a_mask.png beside a.jpg. Without a legend, such masks are not the labels."""
     pictures = files.images(parent)
     masks = masks_among(pictures) if find_legend([parent, top], files) else set()
     images = {("", shared_name(picture)): picture for picture in pictures if picture not in masks}
     return (
-        _Source(parent, None, images, {("", shared_name(m)): m for m in sorted(masks)}, {}) if masks else None
+        _MaskSet(parent, None, images, {("", shared_name(m)): m for m in sorted(masks)}, {})
+        if masks
+        else None
     )
 
 
-def _sources(top: Path, files: Files) -> list[_Source]:
-    sources: list[_Source] = []
+def _sources(top: Path, files: Files) -> list[_MaskSet]:
+    sources: list[_MaskSet] = []
     for parent in [top, *(folder for folder in files.folders(top) if layout.split_folder(folder.name))]:
         by_split = defaultdict(list)
         for folder in files.folders(parent):
@@ -107,26 +109,26 @@ def _sources(top: Path, files: Files) -> list[_Source]:
     return sources
 
 
-class _Reading:
+class _MaskReading:
     def __init__(self, top: Path) -> None:
         self.top, self.collection = top, Collection("region")
         self.files, self.report = self.collection.files, self.collection.dataset.report
         self.interpreter = MaskInterpreter()
 
-    def _add(self, source: _Source, key: Key, split: str, legend: Legend | None) -> None:
+    def _add(self, source: _MaskSet, key: Key, split: str, legend: Legend | None) -> None:
         of_classes, of_objects = source.classes.get(key), source.objects.get(key)
         file = str(of_objects or of_classes)
         if source.classes and source.objects and not (of_classes and of_objects):
             raise Fault(file, "", "its image needs a mask of classes and one of objects, as the others have.")
         self.files.seen |= dict.fromkeys(filter(None, [of_classes, of_objects]))
         size, regions = self.interpreter.objects(of_classes, of_objects, legend)
-        image = Described(split, Entry(Path(file).stem, source.images.get(key), file, None, size))
+        image = DescribedImage(split, Entry(Path(file).stem, source.images.get(key), file, None, size))
         for number, (name, region) in enumerate(regions, 1):
             fields = {"segmentation": bitmaps.of_pixels(region, size)}
             image.labels.append(Label(name, number, None, fields, name == EVERY_CLASS))
         self.collection.images.append(image)
 
-    def _read_source(self, source: _Source) -> None:
+    def _read_source(self, source: _MaskSet) -> None:
         masks = source.classes | source.objects
         keys = {Path(file): key for key, file in masks.items()}
         legend_file = find_legend([next(iter(keys)).parent, source.parent, self.top], self.files)
@@ -168,4 +170,4 @@ class MaskFoldersReader:
         return path.is_dir() and bool(_sources(path, Files()))
 
     def read(self, path: Path) -> Dataset:
-        return _Reading(path).read()
+        return _MaskReading(path).read()

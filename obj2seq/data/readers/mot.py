@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obj2seq.data.readers import layout, shapes
-from obj2seq.data.readers.collection import Collection, Described, Label
+from obj2seq.data.readers.collection import Collection, DescribedImage, Label
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.sheets import Row, plain_rows
@@ -22,7 +22,7 @@ _IMAGE_FOLDER = re.compile(r"(?im)^imDir\s*=\s*(\S+)")
 
 
 @dataclass(frozen=True, slots=True)
-class _Row:
+class _TrackBox:
     line: int
     frame: int
     track: int
@@ -32,7 +32,7 @@ class _Row:
     visibility: float | None
 
 
-def _row(row: Row, has_names: bool) -> _Row:
+def _row(row: Row, has_names: bool) -> _TrackBox:
     last = max(at for at, cell in enumerate(row.cells) if cell)
     line, values = row.line, shapes.parse(row.cells[: last + 1], "the line")
     if not 6 <= len(values) <= 10 or values[0] % 1 or values[1] % 1:
@@ -41,7 +41,7 @@ def _row(row: Row, has_names: bool) -> _Row:
     category, visibility = [*values[7:9], -1, -1][:2] if len(values) < 10 or has_names else (-1, -1)
     counts = len(values) == 6 or values[6] != 0
     category = _PEDESTRIAN if category == -1 else int(category)
-    return _Row(
+    return _TrackBox(
         line,
         int(values[0]),
         int(values[1]),
@@ -67,7 +67,7 @@ def _label_files(path: Path, files: Files) -> list[Path]:
     return [Path(found) for video in videos if (found := files.file(video, "gt", "gt.txt"))]
 
 
-class _Video:
+class _MotVideo:
     def __init__(self, file: Path, split: str, collection: Collection) -> None:
         self.file, self.split, self.collection = file, split, collection
         self.folder, self.files = file.parent.parent, collection.files
@@ -95,9 +95,8 @@ class _Video:
             raise Fault(self.file, "", message)
         if 0 not in frames or any(row.frame == 0 for row in self.rows):
             return frames
-        if Path(frames[0]).name.startswith(
-            "frame_"
-        ):  # CVAT counts its images from 0, and these lines from 1.
+        # CVAT counts its images from 0, and these lines from 1.
+        if Path(frames[0]).name.startswith("frame_"):
             return {number + 1: image for number, image in frames.items()}
         message = (
             f"its frame 1 could be {Path(frames[0]).name} or the image after that. "
@@ -105,7 +104,7 @@ class _Video:
         )
         raise Fault(self.file, "", message)
 
-    def _name(self, row: _Row, is_benchmark: bool) -> str | None:
+    def _name(self, row: _TrackBox, is_benchmark: bool) -> str | None:
         if self.names:
             if not 1 <= row.category <= len(self.names):
                 raise ValueError(f"the class {row.category} is not among the {len(self.names)} of labels.txt")
@@ -114,16 +113,18 @@ class _Video:
             return str(row.category)
         return "pedestrian" if row.category in (_PEDESTRIAN, *_LIKE_PEDESTRIANS) else None
 
-    def read(self, is_benchmark: bool) -> Iterator[Described]:
+    def read(self, is_benchmark: bool) -> Iterator[DescribedImage]:
         images = {
-            frame: Described(self.split, Entry(Path(path).name, path, self.file))
+            frame: DescribedImage(self.split, Entry(Path(path).name, path, self.file))
             for frame, path in self._frames().items()
         }
         # The format counts pixels from 1. CVAT, which adds labels.txt, counts them from 0.
         first_pixel = 0 if self.names else 1
         for row in self.rows:
             if row.frame not in images:
-                images[row.frame] = Described(self.split, Entry(f"of frame {row.frame}", None, self.file))
+                images[row.frame] = DescribedImage(
+                    self.split, Entry(f"of frame {row.frame}", None, self.file)
+                )
             left, top, width, height = row.box
             x, y = left - first_pixel, top - first_pixel
             fields = {"track_id": row.track if row.track >= 0 else None, "visibility": row.visibility}
@@ -152,7 +153,7 @@ class MotReader:
             split = layout.split_of(file.parent, path) or "train"
             dataset.split(split).boxes_written_as_sizes = True
             with dataset.split(split).report.catching():
-                videos.append(_Video(file, split, collection))
+                videos.append(_MotVideo(file, split, collection))
         # In the benchmark only pedestrians count. Other numbers of classes are somebody's own.
         unnamed = [video for video in videos if not video.names]
         is_benchmark = all(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from obj2seq.data.readers import layout
 from obj2seq.data.readers.builder import DatasetBuilder
-from obj2seq.data.readers.collection import Described
+from obj2seq.data.readers.collection import DescribedImage
 from obj2seq.data.readers.files import Files, fold, parts_of, stem
 from obj2seq.data.readers.image_search import same_content, tie
 from obj2seq.data.readers.layout import split_folder
@@ -122,7 +122,7 @@ class LabelFileSet:
         path = next(filter(None, (self._image(file, name) for name in names)), None)
         return Entry(names[0], path, file, file.stem, size)
 
-    def report_unlabelled(self, images: Sequence[Described]) -> None:
+    def report_unlabelled(self, images: Sequence[DescribedImage]) -> None:
         """Name the images that lie among the labelled ones and have no annotation file."""
         used = {image.entry.path for image in images}
         stems = {fold(file.stem) for file in self._found}

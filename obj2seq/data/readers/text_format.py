@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from obj2seq.data.readers import layout
-from obj2seq.data.readers.collection import Collection, Described, Label
+from obj2seq.data.readers.collection import Collection, DescribedImage, Label
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.per_image import (
     SAMPLE,
@@ -80,7 +80,7 @@ class TextFormat(ABC):
         for split, listed in label_files.splits(self._lists(path, top, collection.files), path).items():
             for file in listed:
                 with collection.dataset.split(split).report.catching():
-                    image = Described(split, label_files.entry(file))
+                    image = DescribedImage(split, label_files.entry(file))
                     for number, line in collection.files.lines(file):
                         try:
                             image.labels += filter(None, [self.read_line(line.split(), number)])

@@ -13,7 +13,7 @@ from obj2seq.data.readers import shapes
 
 Boxes = NDArray[np.float64]  # [N, 4] x0, y0, x1, y1
 
-_SHARE = 1.05
+LARGEST_SHARE = 1.05
 """The largest coordinate that is taken for a share of the image."""
 _ENOUGH = 3
 """Objects, to tell a convention by."""
@@ -29,11 +29,15 @@ def refuse_shares(fields: dict[str, Any], box: shapes.Box | None) -> None:
     if box is None or not max(box[2], box[3]) > 3:
         return
     outline, flat = fields.get("segmentation"), fields.get("keypoints")
-    if isinstance(outline, list) and outline[0][0] <= _SHARE and 0 < max(map(max, outline)) <= _SHARE:
+    if (
+        isinstance(outline, list)
+        and outline[0][0] <= LARGEST_SHARE
+        and 0 < max(map(max, outline)) <= LARGEST_SHARE
+    ):
         raise ValueError("its outline is in shares of the image, but should be in pixels as its box is")
-    if flat and flat[0] <= _SHARE:
+    if flat and flat[0] <= LARGEST_SHARE:
         largest = max(max(flat[0::3]), max(flat[1::3]))
-        if 0 < largest <= _SHARE and any(number % 1 for number in flat[0::3] + flat[1::3]):
+        if 0 < largest <= LARGEST_SHARE and any(number % 1 for number in flat[0::3] + flat[1::3]):
             raise ValueError(
                 "its keypoints are in shares of the image, but should be in pixels as its box is"
             )
@@ -43,9 +47,8 @@ def _box_units(boxes: Boxes, sizes: NDArray[np.int32]) -> str | None:
     """What boxes are measured in, if not in pixels."""
     sides = boxes[:, 2:] - boxes[:, :2]
     all_tiny = len(boxes) >= _ENOUGH and (sides <= 1).all() and (boxes <= 2).all() and (sides > 0).any()
-    in_first_pixel = ((sides > 0) & (sides < 1) & (np.abs(boxes[:, 2:]) <= _SHARE)).all(1) & (sizes > 2).all(
-        1
-    )
+    is_share = (sides > 0) & (sides < 1) & (np.abs(boxes[:, 2:]) <= LARGEST_SHARE)
+    in_first_pixel = is_share.all(1) & (sizes > 2).all(1)
     if all_tiny or in_first_pixel.any():
         which = "every box is" if all_tiny else f"{in_first_pixel.sum():,} of the boxes are"
         return f"{which} under a pixel in size. If they are shares of the image, write them in pixels."

@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from obj2seq.data.readers import shapes
-from obj2seq.data.readers.collection import Collection, Described, Label
+from obj2seq.data.readers.collection import Collection, DescribedImage, Label
 from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.per_image import SAMPLE, LabelFileSet, label_folders, split_lists, top_of
 from obj2seq.data.readers.report import Fault
@@ -101,20 +101,22 @@ def _annotations(top: Path, files: Files) -> list[Path]:
     return [file for folder in label_folders(top, files) for file in files.files(folder, ".xml")]
 
 
-class _Reading:
+class _VocReading:
     def __init__(self, path: Path, top: Path) -> None:
         self.path, self.top = path, top
         self.collection = Collection("object")
         self.dataset, self.files = self.collection.dataset, self.collection.files
         self.label_files = LabelFileSet(top, _annotations(top, self.files), "XML file", self.dataset)
-        self.written: list[tuple[Described, int, shapes.Box]] = []  # each box's image, number and corners
+        self.written: list[
+            tuple[DescribedImage, int, shapes.Box]
+        ] = []  # each box's image, number and corners
 
     def _read_file(self, file: Path, split: str) -> None:
         root = parse_xml(file, self.files, MAX_XML_BYTES)
         if root.tag != "annotation":
             refuse_unread_file(file, self.files)
             raise Fault(file, "", f"starts with <{root.tag}>, not with VOC's <annotation>. Move it away.")
-        image = Described(split, self.label_files.entry(file, text_at(root, "filename"), _size(root)))
+        image = DescribedImage(split, self.label_files.entry(file, text_at(root, "filename"), _size(root)))
         # The challenge's own files count pixels from 1; labelling tools write plain coordinates.
         counts_from_one = re.match(r"The VOC20\d\d Database", text_at(root, "source/database")) is not None
         errors = {}
@@ -173,4 +175,4 @@ class VocReader:
         )
 
     def read(self, path: Path) -> Dataset:
-        return _Reading(path, top_of(path, ".xml") or path).read()
+        return _VocReading(path, top_of(path, ".xml") or path).read()

@@ -23,7 +23,7 @@ _SAMPLE = 500
 """How many polygons are kept, to tell whether they are poses."""
 
 
-class _Reading:
+class _YoloReading:
     def __init__(self, path: Path) -> None:
         self.dataset = DatasetBuilder()
         self.files, self.report = self.dataset.files, self.dataset.report
@@ -206,4 +206,4 @@ class YoloReader:
         return not (DotaReader().recognises(path) or KittiReader().recognises(path))
 
     def read(self, path: Path) -> Dataset:
-        return _Reading(path).read()
+        return _YoloReading(path).read()

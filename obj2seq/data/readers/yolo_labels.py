@@ -41,10 +41,9 @@ class LabelFiles:
         if folder not in self._folders:
             self._folders[folder] = self._label_folders(Path(folder))
         for place in self._folders[folder]:
-            if found := self._files.file(place, f"{name}.txt") or self._files.file(
-                place, f"{stem(name)}.txt"
-            ):
-                return found
+            for label_name in (f"{name}.txt", f"{stem(name)}.txt"):
+                if found := self._files.file(place, label_name):
+                    return found
         return None
 
     def without_masks(self, entries: list[Entry], split: str) -> list[Entry]:

@@ -9,7 +9,7 @@ import msgspec
 
 from obj2seq.data.provenance import KEY
 from obj2seq.data.writers import outlines
-from obj2seq.data.writers.format import Contents, PlacedImage, split_folder
+from obj2seq.data.writers.format import Contents, PlacedImage, folder_of_split
 from obj2seq.data.writers.labelled import LabelledObject
 from obj2seq.tasks.objects import BOX
 
@@ -91,4 +91,4 @@ class CocoWriter:
         for name, split in contents.splits.items():
             document = {"info": {"description": "Labelled with Obj2Seq"}, "licenses": []}
             document |= {"categories": categories} | _images_and_annotations(split, class_ids)
-            (top / split_folder(name) / ANNOTATIONS).write_bytes(msgspec.json.encode(document))
+            (top / folder_of_split(name) / ANNOTATIONS).write_bytes(msgspec.json.encode(document))

@@ -11,7 +11,7 @@ import msgspec
 from obj2seq.data.provenance_file import PROVENANCE_FILE, ImageLine
 from obj2seq.data.readers.files import fold
 from obj2seq.data.writers.coco import CocoWriter
-from obj2seq.data.writers.format import Contents, PlacedImage, Writer, split_folder
+from obj2seq.data.writers.format import Contents, PlacedImage, Writer, folder_of_split
 from obj2seq.data.writers.labelled import LabelledData, LabelledImage
 from obj2seq.data.writers.yolo import YoloWriter
 from obj2seq.engine.terminal import tracked
@@ -43,10 +43,8 @@ def _file_names(images: list[LabelledImage]) -> dict[int, PurePosixPath]:
 def _placed(images: list[LabelledImage], writer: Writer) -> Iterable[PlacedImage]:
     names = _file_names(images)
     for position, image in enumerate(images):
-        file, own = (
-            PurePosixPath(split_folder(image.split), writer.images_folder, names[position]),
-            image.provenance,
-        )
+        file = PurePosixPath(folder_of_split(image.split), writer.images_folder, names[position])
+        own = image.provenance
         line = ImageLine(own.searched, own.unknown, own.doubts, image=str(file), tags=image.tags)
         yield PlacedImage(image, file, line)
 

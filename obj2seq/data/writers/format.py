@@ -45,6 +45,6 @@ class Writer(Protocol):
         """Write the annotation files into the data set's folder."""
 
 
-def split_folder(split: str) -> str:
+def folder_of_split(split: str) -> str:
     """Roboflow takes an image for validation only if its path says `valid`."""
     return "valid" if split == "val" else split

@@ -10,7 +10,7 @@ import yaml
 
 from obj2seq.data.provenance_file import ObjectLine
 from obj2seq.data.writers import outlines
-from obj2seq.data.writers.format import Contents, PlacedImage, split_folder
+from obj2seq.data.writers.format import Contents, PlacedImage, folder_of_split
 from obj2seq.data.writers.labelled import LabelledObject
 from obj2seq.engine.terminal import some
 from obj2seq.tasks.errors import UserError
@@ -101,9 +101,8 @@ class _Lines:
         else:
             self.counts["boxes"] += 1
             x0, y0, x1, y1 = bounds
-            numbers = _shares([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0], size) + self._points(
-                own, size
-            )
+            centred = [(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]
+            numbers = _shares(centred, size) + self._points(own, size)
         if own.labelled_by or bounds != own.box:
             credits = {
                 key: credit for key, credit in own.labelled_by.items() if key not in self.keys_left_out
@@ -143,7 +142,7 @@ class YoloWriter:
         lines, names = _Lines(contents), [category.name for category in contents.categories]
         description: dict[str, Any] = {}
         for name, split in contents.splits.items():
-            folder = top / split_folder(name)
+            folder = top / folder_of_split(name)
             description[name] = f"{folder.name}/{self.images_folder}"
             (folder / "labels").mkdir(exist_ok=True)
             (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")

@@ -15,9 +15,8 @@ def enlarged(box: Tensor, factor: float) -> Tensor:
 def cell_centres(side: int, device: torch.device) -> Tensor:
     """The centres (x, y) of a grid over the unit square, row by row: [side * side, 2]."""
     steps = (torch.arange(side, dtype=torch.float32, device=device) + 0.5) / side
-    return torch.stack([steps[None, :].expand(side, side), steps[:, None].expand(side, side)], -1).flatten(
-        0, 1
-    )
+    x, y = steps[None, :].expand(side, side), steps[:, None].expand(side, side)
+    return torch.stack([x, y], -1).flatten(0, 1)
 
 
 def in_region(unit: Tensor, region: Tensor) -> Tensor:

@@ -126,7 +126,7 @@ class Segment(Mask):
         is_candidate = objects.known[self.field] & (objects.score >= self.options.threshold)
         rows = is_candidate.nonzero()[:, 0].tolist()
         owner, windows = self._owners(objects, rows, size)
-        if len(windows) < len(rows):  # The others only gain by their leaving, so once more is enough.
+        if len(windows) < len(rows):  # The others can only gain pixels, so one more round is enough.
             owner, windows = self._owners(objects, list(windows), size)
         # NumPy's zeros take no memory until written to, and most pixels never are.
         masks = np.zeros((len(objects), *size[::-1]), bool)

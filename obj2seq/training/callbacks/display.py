@@ -11,7 +11,7 @@ from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.engine.terminal import note, some
 from obj2seq.evaluation.strays import STRAY_LABELS, STRAY_OBJECTS
 from obj2seq.training.callbacks.base import Callback
-from obj2seq.training.folder import REPORT
+from obj2seq.training.folder import REPORT_FILE
 from obj2seq.training.run import Run
 from obj2seq.training.samples import scaled_input
 from obj2seq.training.setup import setup_of
@@ -83,7 +83,7 @@ class ProgressDisplay(Callback):
         if thresholds := {name: value for name, value in stored.items() if name in trained}:
             listed = some((f"{name} {value:.2f}" for name, value in thresholds.items()), 20)
             note(f"Thresholds chosen on the validation images, which `predict` will use: {listed}.")
-        note(f"Finished after {run.progress.step:,} steps. See {run.folder / REPORT}.")
+        note(f"Finished after {run.progress.step:,} steps. See {run.folder / REPORT_FILE}.")
 
     def close(self) -> None:
         if self._bar.live.is_started:

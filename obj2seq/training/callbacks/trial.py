@@ -7,7 +7,7 @@ from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.run import Run
 from obj2seq.training.symmetry import MIRRORED, SPOILED, TURNS, Trial, TrialAborted
 
-_FIRST_STEP = 200  # The network has learned something by then, but not yet by heart.
+_FIRST_STEP = 200  # The network has learned something by then, but has not yet memorised the images.
 _TURN_EPOCHS = 4  # Turns pay only where each image comes many more times.
 _TURN_TRIALS = 3
 _SAMPLES_PER_TRIED_IMAGE = 4  # so that trials take a small share of the run
@@ -26,7 +26,7 @@ def _is_doubling(step: int, first: int) -> bool:
 
 
 class SymmetryTrial(Callback):
-    """A trial comes before its step, so a run that is stopped in one holds it again."""
+    """Runs each trial before its step, so that a run which is stopped in a trial repeats it."""
 
     def on_start(self, run: Run) -> None:
         self._apply(run)
