@@ -23,7 +23,7 @@ class Sample:
 
 
 def collate_images(samples: Sequence[Sample], augment: Augment) -> Images:
-    sizes = np.array([sample.pixels.shape[1::-1] for sample in samples])
+    sizes: NDArray[np.int64] = np.array([sample.pixels.shape[1::-1] for sample in samples])
     multiples = -(-sizes.max(0) // augment.pad_multiple) * augment.pad_multiple
     width, height = canvas = np.maximum(multiples, augment.pad_to or 0)
     padded = bool((sizes != canvas).any())

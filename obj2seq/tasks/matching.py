@@ -53,8 +53,8 @@ def match_greedily(
     """
     least = np.asarray(least)[..., None]
     shape = np.broadcast_shapes(least.shape, np.shape(ignored), overlaps.shape[1:])
-    wanted = np.broadcast_to(np.logical_not(ignored), shape)
-    single = np.broadcast_to(np.logical_not(crowd), shape[-1])
+    wanted = np.broadcast_to(~np.asarray(ignored, bool), shape)
+    single = np.broadcast_to(~np.asarray(crowd, bool), shape[-1])
     free = np.ones(shape, bool)
     matched = np.full((*shape[:-1], len(overlaps)), UNMATCHED)
     close = overlaps >= least.min()

@@ -89,6 +89,6 @@ class CocoWriter:
         ]
         class_ids = {category.name: id for category, id in zip(contents.categories, ids, strict=True)}
         for name, split in contents.splits.items():
-            document = {"info": {"description": "Labelled with Obj2Seq"}, "licenses": []}
+            document: dict[str, Any] = {"info": {"description": "Labelled with Obj2Seq"}, "licenses": []}
             document |= {"categories": categories} | _images_and_annotations(split, class_ids)
             (top / folder_of_split(name) / ANNOTATIONS).write_bytes(msgspec.json.encode(document))

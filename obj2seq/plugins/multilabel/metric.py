@@ -47,6 +47,6 @@ class MultiLabel:
             "CF1": _harmonic_mean(
                 np.mean(hits[occurs] / claimed[occurs].clip(1)), np.mean(hits[occurs] / actual[occurs])
             ),
-            "OF1": _harmonic_mean(hits.sum() / max(claimed.sum(), 1), hits.sum() / actual.sum()),
+            "OF1": _harmonic_mean(hits.sum() / np.maximum(claimed.sum(), 1), hits.sum() / actual.sum()),
         }
         return {name: 100 * float(value) for name, value in figures.items()}
