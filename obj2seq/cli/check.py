@@ -1,23 +1,21 @@
-"""Checking a data set as training would, and drawing its labels."""
+"""Checking a data set as training would."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from obj2seq.cli.suspects import draw_suspects, rank_suspects
+from obj2seq.cli.label_drawings import draw_labels
+from obj2seq.cli.suspects import draw_suspects
 from obj2seq.data.check import describe
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.image_checks import check_images
-from obj2seq.data.images import find_range, read_image
 from obj2seq.data.label_checks import check_labels, open_problems
+from obj2seq.data.range_search import find_range
 from obj2seq.engine.outputs import DATA_SUMMARY
 from obj2seq.engine.terminal import note, tracked
-from obj2seq.inference.drawings import Drawings
 from obj2seq.inference.model import load
-from obj2seq.labelling.suspects import Suspect
+from obj2seq.labelling.suspects import Suspect, rank_suspects
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.names import split_names
 from obj2seq.tasks.reader import Problem
@@ -47,27 +45,6 @@ def _pixel_range(train: Table) -> PixelRange:
     elif found:
         note("The images have more than 8 bits, and no one range suits them all: each is scaled by its own.")
     return found
-
-
-def _draw(
-    splits: dict[str, Table], schema: Schema, folder: Path, limit: int, pixel_range: PixelRange
-) -> None:
-    from obj2seq.viz.draw import draw, true_record
-
-    drawings = Drawings(folder, (Path(t.paths[image]) for t in splits.values() for image in range(len(t))))
-    kinds = {name: field.kind for name, field in schema.fields.items()}
-    for split, table in splits.items():
-        # Spread over the split, since neighbours tend to look alike.
-        chosen = np.linspace(0, len(table) - 1, min(limit, len(table))).round().astype(int).tolist()
-        for image in tracked(chosen, "Drawing", len(chosen)):
-            path = Path(table.paths[image])
-            try:
-                picture = read_image(path, pixel_range=pixel_range)
-                record = true_record(schema, table, image)
-            except (UserError, ValueError, TypeError, RuntimeError) as error:
-                note(f"{path.name} is not drawn: {error}")
-                continue
-            drawings.save(draw(picture, record, kinds), Path(split, path.name))
 
 
 def check(
@@ -116,5 +93,5 @@ def check(
     if draw and loaded:
         draw_suspects(suspects, loaded, dataset.splits, draw, limit)
     elif draw:
-        _draw(dataset.splits, schema, draw, limit, pixel_range)
+        draw_labels(dataset.splits, schema, draw, limit, pixel_range)
     return Findings(summary["splits"], [spec.name for spec in schema.tasks], problems, suspects)

@@ -1,33 +1,18 @@
-"""The part of `check` that compares labels with a model, and shows the likely errors."""
+"""Showing the likely errors that `check --model` finds, as a table and as drawings."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from obj2seq.cli.tables import print_line, print_table
 from obj2seq.data.images import read_image
-from obj2seq.engine.terminal import note, tracked
-from obj2seq.evaluation.scores import compare_classes
+from obj2seq.engine.terminal import tracked
 from obj2seq.inference.drawings import Drawings
 from obj2seq.inference.model import Model
-from obj2seq.labelling.suspects import Suspect, find_suspects
-from obj2seq.tasks.errors import UserError
-from obj2seq.tasks.names import respelled
+from obj2seq.labelling.suspects import Suspect
 from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.table import Table
 
 _MOST_SHOWN = 20
-
-
-def rank_suspects(model: Model, splits: dict[str, Table]) -> list[Suspect]:
-    if BOX not in model.schema.fields:
-        raise UserError(f"--model {model.origin}: it only tags images. Give a model that finds objects.")
-    splits = {name: respelled(table, model.classes)[0] for name, table in splits.items()}
-    remarks = (
-        compare_classes(model.classes, t, str(model.origin), "are not checked") for t in splits.values()
-    )
-    for remark in dict.fromkeys(filter(None, remarks)):
-        note(remark)
-    return find_suspects(model, splits)
 
 
 def _verdict(suspect: Suspect) -> str:

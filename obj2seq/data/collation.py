@@ -23,7 +23,7 @@ class Sample:
 
 
 def collate_images(samples: Sequence[Sample], augment: Augment) -> Images:
-    sizes: NDArray[np.int64] = np.array([sample.pixels.shape[1::-1] for sample in samples])
+    sizes = np.array([sample.pixels.shape[1::-1] for sample in samples], np.int64)
     multiples = -(-sizes.max(0) // augment.pad_multiple) * augment.pad_multiple
     width, height = canvas = np.maximum(multiples, augment.pad_to or 0)
     padded = bool((sizes != canvas).any())

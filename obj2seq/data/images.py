@@ -4,17 +4,15 @@ import io
 import logging
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from random import Random
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from obj2seq.data import bands, pixel_ranges
+from obj2seq.data import bands
 from obj2seq.data.bands import Bands, UnusableImage
 from obj2seq.engine.extras import require
 from obj2seq.tasks.errors import UserError
@@ -49,8 +47,6 @@ _DAMAGE = (
     struct.error,
 )
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_RANGE_SAMPLE = 100  # images
-_RANGE_SAMPLE_VALUES = 10**9  # Fewer images are enough when they are huge.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -116,7 +112,7 @@ def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> Image.Image:
     return _upright(image.convert("RGB"), orientation)
 
 
-class _Opened(NamedTuple):
+class OpenedImage(NamedTuple):
     """A file whose header has been read."""
 
     file: BinaryIO
@@ -177,7 +173,7 @@ def _named_errors(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(source: ImageFile) -> Iterator[_Opened]:
+def open_image_file(source: ImageFile) -> Iterator[OpenedImage]:
     name = "The image in memory" if isinstance(source, bytes) else str(source)
     with (
         _named_errors(name),
@@ -192,13 +188,13 @@ def _opened(source: ImageFile) -> Iterator[_Opened]:
             page = tiff.read_page(file)
             _check_size(*page.size)
             if not page.suits_pillow:
-                yield _Opened(file, None, page.size, page.orientation)
+                yield OpenedImage(file, None, page.size, page.orientation)
                 return
         with Image.open(file, formats=_formats_for(start)) as image:
             _check_size(*image.size)
             if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
                 _note_animation(name)
-            yield _Opened(file, image, image.size, _orientation(image))
+            yield OpenedImage(file, image, image.size, _orientation(image))
 
 
 def _decode_smaller(image: Image.Image, needed: tuple[int, int]) -> None:
@@ -220,7 +216,7 @@ def read_image(
             decodes faster.
         pixel_range: The model's `Resize.pixel_range`, for images of more than 8 bits.
     """
-    with _opened(path) as opened:
+    with open_image_file(path) as opened:
         if deep := opened.deep_bands():
             return _upright(deep.to_rgb(pixel_range), opened.orientation)
         assert opened.image is not None
@@ -231,7 +227,7 @@ def read_image(
 
 def read_header(path: str | Path, whole: bool = False) -> Header:
     """An image's size, once it is seen not to be cut short or, with `whole`, to have no damage anywhere."""
-    with _opened(path) as opened:
+    with open_image_file(path) as opened:
         file, image, (width, height), orientation = opened
         header = Header(height, width, True) if orientation > 4 else Header(width, height, False)
         if image is None:
@@ -247,18 +243,3 @@ def read_header(path: str | Path, whole: bool = False) -> Header:
             image.draft("L", (1, 1))
             image.load()
         return header
-
-
-def find_range(paths: Sequence[str] | Sequence[Path]) -> PixelRange:
-    """The `pixel_range` that suits these images, from a fixed sample of them. None if all have 8 bits."""
-    extents, values_read = [], 0
-    for position in Random(0).sample(range(len(paths)), min(len(paths), _RANGE_SAMPLE)):
-        # Unreadable images are named by `read_header`.
-        with suppress(ImageError), _opened(paths[position]) as opened:
-            deep = opened.deep_bands()
-            if deep and deep.colour.dtype != np.uint8:
-                extents.append(pixel_ranges.measure(deep.colour, deep.no_data))
-                values_read += deep.colour.size
-        if values_read > _RANGE_SAMPLE_VALUES:
-            break
-    return pixel_ranges.common_range([extent for extent in extents if extent])

@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from obj2seq.data.images import ImageError, read_image
 from obj2seq.data.provenance import provenance_of
-from obj2seq.engine.terminal import tracked
+from obj2seq.engine.terminal import note, tracked
+from obj2seq.evaluation.scores import compare_classes
 from obj2seq.inference.model import Model
 from obj2seq.labelling.multiscale import predict_multiscale
+from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.matching import box_overlaps
+from obj2seq.tasks.names import respelled
+from obj2seq.tasks.objects import BOX
 from obj2seq.tasks.table import Table
 
 LabelFault = Literal["missing", "wrong class", "badly placed"]
@@ -130,3 +134,15 @@ def find_suspects(model: Model, splits: dict[str, Table], progress: bool = True)
         with suppress(ImageError):
             suspects += _suspects_in(model, splits[split], image, split)
     return sorted(suspects, key=lambda suspect: -suspect.suspicion)
+
+
+def rank_suspects(model: Model, splits: dict[str, Table]) -> list[Suspect]:
+    if BOX not in model.schema.fields:
+        raise UserError(f"--model {model.origin}: it only tags images. Give a model that finds objects.")
+    splits = {name: respelled(table, model.classes)[0] for name, table in splits.items()}
+    remarks = (
+        compare_classes(model.classes, t, str(model.origin), "are not checked") for t in splits.values()
+    )
+    for remark in dict.fromkeys(filter(None, remarks)):
+        note(remark)
+    return find_suspects(model, splits)

@@ -12,8 +12,8 @@ import numpy as np
 from obj2seq.data.dataset import open_dataset
 from obj2seq.data.history import History, fingerprint
 from obj2seq.data.identity import shared_images
-from obj2seq.data.images import find_range
 from obj2seq.data.provenance import model_labelled
+from obj2seq.data.range_search import find_range
 from obj2seq.data.splits import evaluation_split, part, training_splits, without_trained
 from obj2seq.data.true_labels import true_labels
 from obj2seq.tasks.errors import UserError

@@ -9,7 +9,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from obj2seq.data import pixel_ranges
-from obj2seq.data.images import ImageError, find_range, read_header, read_image
+from obj2seq.data.images import ImageError, read_header, read_image
+from obj2seq.data.range_search import find_range
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.settings import validate
