@@ -152,15 +152,20 @@ def is_ours(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("format") == FORMAT
 
 
-def read(folder: Path, registry: Registry) -> Checkpoint:
-    """Read a checkpoint folder of ours. It runs no code from the folder and downloads nothing."""
+def read_config(folder: Path) -> tuple[Config, int]:
+    """A checkpoint's config in today's format, and the version that it is stored in."""
     content = read_json(folder / CONFIG)
     if (version := content.get("format_version")) not in range(1, VERSION + 1):
         raise UserError(
             f"{folder / CONFIG}: its format version is {version}, and this Obj2Seq reads up to {VERSION}. "
             "Upgrade Obj2Seq."
         )
-    config = validate(Config, upgrade_config(content), str(folder / CONFIG))
+    return validate(Config, upgrade_config(content), str(folder / CONFIG)), version
+
+
+def read(folder: Path, registry: Registry) -> Checkpoint:
+    """Read a checkpoint folder of ours. It runs no code from the folder and downloads nothing."""
+    config, version = read_config(folder)
     schema = config.build_schema(registry, folder)
     weights, _ = read_tensors(folder / WEIGHTS, _REPLACE)
     if version == 1:

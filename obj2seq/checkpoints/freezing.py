@@ -53,6 +53,18 @@ def trained_classes(network: Network) -> list[str]:
     return [name for name in network.schema.names if name in learning]
 
 
+def fields_in_training(network: Network) -> list[str]:
+    """The fields whose labels affect training, since they are trained or take part in matching."""
+    used: set[str] = set()
+    for member in network.members:
+        trained = member.parameter_roles()
+        for name, field in member.schema.fields.items() if trained else ():
+            is_matched = any(weights.cost for _, weights in field.terms.values())
+            if is_matched or _learns_classes(member) or any(belongs(own, [name]) for own in trained):
+                used.add(name)
+    return [name for name in network.schema.fields if name in used]
+
+
 def only_trained_field(network: Network) -> str | None:
     """The field that has all the weights that are trained, if there is one."""
     trained = network.parameter_roles()

@@ -26,7 +26,7 @@ from obj2seq.tasks.objects import Batch, Images, Objects, Targets
 from obj2seq.tasks.schema import Schema
 
 MULTIPLE = 32
-"""The sides of a shrunk input are multiples of this, so that the cells of all stages line up."""
+"""The sides of a rescaled input are multiples of this, so that the cells of all stages line up."""
 
 _SCALE_STEPS = 1024  # An exported graph computes sizes in whole numbers.
 
@@ -46,7 +46,7 @@ def member_schemas(architecture: Architecture, schema: Schema) -> list[Schema]:
     return [schema.only(own, without_objects=others) for own, others in zip(classes, later, strict=True)]
 
 
-def _shrunk(images: Images, scale: float) -> Images:
+def _rescaled(images: Images, scale: float) -> Images:
     """The whole canvas at `scale` times its size, rounded up."""
     height, width = images.pixels.shape[2:]
     steps, whole = int(scale * _SCALE_STEPS), _SCALE_STEPS * MULTIPLE
@@ -161,7 +161,7 @@ class BranchedNetwork(Network):
 
         def at_scale(scale: float) -> ImagesWithStages:
             if scale not in stages:
-                seen, detector = images if scale == 1 else _shrunk(images, scale), self.stem.detector
+                seen, detector = images if scale == 1 else _rescaled(images, scale), self.stem.detector
                 if isinstance(detector, TransformerDetector):
                     stages[scale] = detector.encoder.backbone(seen)
                 else:  # A foreign detector's backbone cannot run alone.
@@ -171,11 +171,11 @@ class BranchedNetwork(Network):
         return at_scale
 
     def forward(self, batch: Batch, divisors: Divisors | None = None) -> Losses:
-        """The losses of the members that are trained. The images are at `training_scale` times the input."""
+        """The losses of the members that are trained. The images are at `sample_scale` times the input."""
         device, targets = self.device, batch.targets.map(Tensor.cpu)
         images = batch.images.map(lambda tensor: send(tensor, device))
         divisors = divisors or self.divisors(targets)
-        at_scale, given_scale = self._viewer(images), self.training_scale
+        at_scale, given_scale = self._viewer(images), self.sample_scale
         parts = []
         for member in self._trained() or self._placed():
             seen = images if member.network is self.stem else at_scale(member.scale / given_scale)

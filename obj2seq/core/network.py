@@ -85,8 +85,13 @@ class Network(nn.Module):
 
     @property
     def training_scale(self) -> float:
-        """The size of training images over that of the input. Only a branch makes it differ from 1."""
+        """The size at which the trained parts see images, over the input's. Only a branch changes it."""
         return 1.0
+
+    @property
+    def sample_scale(self) -> float:
+        """The size of training samples over the input's. They have no more detail than prediction gets."""
+        return min(self.training_scale, 1.0)
 
     def answer_only_for(self, names: Collection[str]) -> None:
         """From now on, `predict` may skip the members that have none of these classes."""

@@ -1,7 +1,7 @@
 """Training samples. Sample i depends only on the seed, i, the allowed changes, and whether it is late."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -55,8 +55,14 @@ class TrainingData(Dataset[Sample]):
         seed: int,
         unlabelled: Unlabelled | None = None,
         teacher_weight: TeacherWeight = 1,
+        fields: Collection[str] | None = None,
     ) -> None:
-        """Without `unlabelled`, nothing is known of a class in the tables that do not label it."""
+        """Without `unlabelled`, nothing is known of a class in the tables that do not label it.
+
+        Augmentation keeps the labels of `fields` true, by default those of all.
+        """
+        self._kinds = [own.kind for name, own in schema.fields.items() if fields is None or name in fields]
+        self._changes = schema.changes if fields is None else schema.changes_for(fields)
         self.tables, self._schema, self._augment, self._seed = tables, schema, augment, seed
         self._images = [usable_images(table, schema, augment.at_least) for table in tables]
         sizes = np.concatenate([t.sizes[images] for t, images in zip(tables, self._images, strict=True)])
@@ -88,20 +94,19 @@ class TrainingData(Dataset[Sample]):
 
     def _new_style(self) -> Style:
         if self._augment.style == "paper":
-            return PaperStyle(self._augment, self._schema, self._resize)
-        return MosaicStyle(self._augment, self._schema, self._resize, self._typical)
+            return PaperStyle(self._augment, self._schema, self._changes, self._resize)
+        return MosaicStyle(self._augment, self._schema, self._changes, self._resize, self._typical)
 
     @property
     def awaits_turns(self) -> bool:
         """Whether images stay upright only until `allow` says otherwise."""
-        kinds = [field.kind for field in self._schema.fields.values()]
-        sure = all("turn" in kind.survives - kind.presumes for kind in kinds)
+        sure = all("turn" in kind.survives - kind.presumes for kind in self._kinds)
         return self._augment.turn == "auto" and self._augment.style == "mosaic" and sure
 
     @property
     def awaits_mirrors(self) -> bool:
         """Whether `allow` could let more images be mirrored."""
-        is_open = self._augment.flip == "auto" and "flip" in self._schema.changes
+        is_open = self._augment.flip == "auto" and "flip" in self._changes
         return is_open and not self._classes <= self._mirrored_classes
 
     def allow(self, mirrored_classes: Sequence[str], turns: bool) -> None:
@@ -121,7 +126,7 @@ class TrainingData(Dataset[Sample]):
 
     def _may_mirror(self, labels: Labels) -> bool:
         if self._augment.flip != "auto":
-            return self._augment.flip and "flip" in self._schema.changes
+            return self._augment.flip and "flip" in self._changes
         # A mirrored background could look like a class, so it is mirrored only once all classes are.
         return (labels.classes or self._classes) <= self._mirrored_classes
 

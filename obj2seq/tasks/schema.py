@@ -167,7 +167,10 @@ class Schema:
     @property
     def changes(self) -> frozenset[Change]:
         """The changes of an image that leave every field true."""
-        return ALL_CHANGES.intersection(*(field.kind.survives for field in self.fields.values()))
+        return self.changes_for(self.fields)
+
+    def changes_for(self, fields: Collection[str]) -> frozenset[Change]:
+        return ALL_CHANGES.intersection(*(self.fields[name].kind.survives for name in fields))
 
     def read(self, table: Table, image: int) -> Objects:
         """An image's true objects of our classes, in its own pixels. Crowds are left out."""

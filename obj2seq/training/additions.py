@@ -16,6 +16,7 @@ from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
 from obj2seq.training import defaults
 from obj2seq.training.capacity import with_raised_limits
+from obj2seq.training.data_checks import check_data
 from obj2seq.training.drafts import Draft, own_settings
 from obj2seq.training.examples import examples_per_class, set_examples
 from obj2seq.training.job import Job
@@ -116,6 +117,7 @@ def with_additions(base: Checkpoint, data: Schema, job: Job, is_asked_for: bool)
         )
     if is_asked_for or classes:
         _refuse_changes(job, has_branch=bool(classes))
+    check_data(job.sources, schema, job.note)
 
     if classes:
         given, branch = _with_branch(base, schema, classes, job)
@@ -137,7 +139,11 @@ def with_additions(base: Checkpoint, data: Schema, job: Job, is_asked_for: bool)
         job.note(
             f"The images have more than 8 bits. The model reads them as before: {describe_range(own_range)}."
         )
-    job.note(f"Kept exactly: the model's {len(old.names):,} classes ({some(old.names)}) and all its fields.")
+    kept = f"the model's {len(old.names):,} classes ({some(old.names)}) and all its fields"
+    if Recipe.model_validate(given).input == base.resize:
+        job.note(f"Kept exactly: {kept}.")
+    else:
+        job.note(f"Not trained: {kept}. But the new `input` settings change what they give.")
     job.note(f"Added and trained: {some([*classes, *(f'the field {name}' for name in fields)])}.")
     frozen = [name for name, parameter in network.named_parameters() if not parameter.requires_grad]
     return Draft(network, base.preset, given, frozen, {name: name for name in old.names})

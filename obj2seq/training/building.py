@@ -1,5 +1,6 @@
 """From a preset or a trained model, the data and the user's settings to a network that is ready to train."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from obj2seq.tasks.names import match_names
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resolve import resolve
 from obj2seq.tasks.schema import Schema
-from obj2seq.tasks.spec import DEFAULT_TASKS
+from obj2seq.tasks.spec import DEFAULT_TASKS, TaskSpec
 from obj2seq.training.additions import with_additions
 from obj2seq.training.capacity import with_raised_limits
 from obj2seq.training.data_checks import check_data
@@ -29,7 +30,7 @@ from obj2seq.training.overrides import Overrides
 from obj2seq.training.recipe import Recipe
 from obj2seq.training.retraining import retrained
 from obj2seq.training.sources import Sources, data_range
-from obj2seq.training.trainable_tasks import trainable_specs
+from obj2seq.training.trainable_tasks import trainable_specs, with_known_tasks
 
 
 def _trained_model(model: str, registry: Registry) -> Checkpoint | None:
@@ -43,10 +44,12 @@ def _trained_model(model: str, registry: Registry) -> Checkpoint | None:
     return locate.load(model, registry)
 
 
-def _data_schema(recipe: Recipe, job: Job) -> Schema:
-    """The classes and the fields of the data alone."""
+def _data_schema(recipe: Recipe, job: Job, known: Sequence[TaskSpec] = ()) -> Schema:
+    """The classes and the fields of the data alone. `known` are the tasks of the model that is trained."""
     sources, registry = job.sources, job.registry
     specs = [registry.spec(recipe.specs.get(name, name)) for name in recipe.tasks or DEFAULT_TASKS]
+    if not recipe.tasks:
+        specs = with_known_tasks(specs, known, sources, registry)
     specs = trainable_specs(specs, bool(recipe.tasks), sources, registry, job.note)
     return resolve(specs, sources.train, registry)
 
@@ -128,12 +131,10 @@ def _from_trained(base: Checkpoint, job: Job, keep: bool) -> Network:
         for remark in remarks:
             note(remark)
         job = replace(keeping_job, note=note)
-        draft = with_additions(base, data, job, keep)
-        check_data(job.sources, draft.network.schema, note)
-        return with_recipe(draft, base, job)
+        return with_recipe(with_additions(base, data, job, keep), base, job)
 
     job = replace(job, sources=sources.spelled_as([], note))
-    schema = _without_unseen(_data_schema(recipe, job), old, job)
+    schema = _without_unseen(_data_schema(recipe, job, old.tasks), old, job)
     check_data(job.sources, schema, note)
     return retrained(base, schema, job if freeze == "detector" else _with_pixel_range(job))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores
+from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores, read_config
 from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.core.network import Network
 from obj2seq.engine.allocator import keep_freed_memory
@@ -54,6 +54,8 @@ def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: P
     for key in overrides.values:
         if key.startswith(_FOR_BUILDING):
             raise UserError(f"{key}: the network is built already. Give this to create_model.")
+        if key.startswith("input") and len(module.members) > 1:
+            raise UserError(f"{key}: would change what the network's kept classes give. Leave it out.")
     refuse_rebuilt(module)
     fit_to_data(module, sources)
     network = copy.deepcopy(module).cpu()
@@ -63,6 +65,15 @@ def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: P
     sources = sources.after(setup.trained_on, setup.held_out, processes.note).spelled_as(network.schema.names)
     setup.recipe = derive_recipe(network, sources, processes.device, processes.count)
     return network
+
+
+def _hand_back(module: Network, last: Path, processes: Processes) -> None:
+    """Give the user's network the trained weights, with the input and the thresholds that belong to them."""
+    module.load_state_dict(processes.from_main(lambda: read_tensors(last / WEIGHTS, "")[0]))
+    config, setup = processes.from_main(lambda: read_config(last)[0]), setup_of(module)
+    setup.thresholds = dict(config.thresholds)
+    setup.recipe = setup.recipe.model_copy(update={"input": config.preprocessing})
+    setup.given = setup.given | {"input": config.preprocessing.model_dump()}
 
 
 def _new_start(
@@ -207,7 +218,6 @@ def train(
                 )
                 scores = start
             if module:
-                last = folder.path / LAST / WEIGHTS
-                module.load_state_dict(processes.from_main(lambda: read_tensors(last, "")[0]))
+                _hand_back(module, folder.path / LAST, processes)
                 setup_of(module).record(sources)
             return scores

@@ -140,7 +140,7 @@ def _say_what_goes(old: Schema, new: Schema, matches: transfer.Origins, job: Job
         if losing := [own for own, other in matches.items() if other in had and own not in has]:
             lost.append(f"the field {name} of {some(losing)}")
     if lost:
-        job.note(f"Dropped, since the data does not label them: {', '.join(lost)}. --keep would keep them.")
+        job.note(f"Dropped, since the data or --tasks lacks them: {', '.join(lost)}. --keep would keep them.")
 
 
 def retrained(base: Checkpoint, schema: Schema, job: Job) -> Network:

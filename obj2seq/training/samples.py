@@ -1,5 +1,6 @@
 """The samples that a network learns from, at the size at which it is trained."""
 
+from obj2seq.checkpoints.freezing import fields_in_training
 from obj2seq.core.branches import MULTIPLE
 from obj2seq.core.network import Network
 from obj2seq.data.samples import TrainingData
@@ -24,7 +25,7 @@ def training_data(network: Network, sources: Sources, recipe: Recipe, seed: int)
     unlabelled = Unlabelled.of(
         settings.unlabelled, sources.train, schema.names, familiar, settings.batch_size
     )
-    resize = scaled_input(recipe.input, network.training_scale)
+    resize = scaled_input(recipe.input, network.sample_scale)
     return TrainingData(
         sources.train,
         sources.weights,
@@ -34,4 +35,5 @@ def training_data(network: Network, sources: Sources, recipe: Recipe, seed: int)
         seed,
         unlabelled,
         settings.teacher_weight,
+        fields_in_training(network),
     )

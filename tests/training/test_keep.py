@@ -195,6 +195,37 @@ def test_by_default_only_the_datas_classes_and_fields_are_left(untrained, square
     assert "'Star' is 'star'" in said and "Dropped" in said and "the field keypoints" in said
 
 
+@pytest.fixture(scope="module")
+def with_fill(random_checkpoint, tmp_path_factory):
+    """A model with masks, and a field that survives no change of an image."""
+    spec = tmp_path_factory.mktemp("spec") / "fill.yaml"
+    spec.write_text("name: fill\nsequence: [{field: fill, kind: category}]")
+    return random_checkpoint(tasks=("detection", "masks", str(spec)))
+
+
+def test_a_model_goes_on_with_its_other_tasks(with_fill, few_scenes, squares):
+    network = obj2seq.create_model(with_fill, few_scenes, settings={"train.freeze": "nothing"})
+    assert set(network.schema.fields) == {"box", "keypoints", "mask", "fill"}
+    assert list(obj2seq.create_model(with_fill, squares(["kite"])).schema.fields) == ["box"]
+
+
+def test_a_branch_is_augmented_for_its_own_fields_and_sees_what_prediction_does(with_fill, squares, tmp_path):
+    data, settings = squares(["kite"]), {"input.size": 192, "augment.mosaic": 1}
+    network = obj2seq.create_model(with_fill, data, settings=settings, keep=True)
+    batch = next(iter(obj2seq.create_loader(network, data, batch_size=1, workers=0)))
+    assert " + " in batch.names[0]
+    assert network.training_scale == 2 and batch.images.pixels.shape[2:] == (96, 96)
+    assert network(batch).total.isfinite()
+    with pytest.raises(UserError, match="kept classes"):
+        train(data, tmp_path, network, {"input.size": 64})
+
+
+def test_another_input_is_not_called_exact(with_fill, squares, capsys):
+    for size in (96, 64):
+        obj2seq.create_model(with_fill, squares(["star"], points=2), settings={"input.size": size})
+        assert ("Kept exactly" in capsys.readouterr().err) == (size == 96)
+
+
 def test_a_class_that_is_named_but_never_shown_is_dropped(untrained, squares, tmp_path):
     data = shutil.copytree(squares(["kite"]), tmp_path / "data")
     for file in data.rglob("*.json"):

@@ -10,6 +10,7 @@ from torch.optim.swa_utils import AveragedModel
 
 import obj2seq
 from obj2seq.checkpoints import locate
+from obj2seq.checkpoints.format import read_config
 from obj2seq.training.trainer import seed_torch
 from tests.training.conftest import SignalAfter
 
@@ -64,7 +65,7 @@ def test_train_takes_a_network_and_leaves_its_frozen_parts(network, runs, tmp_pa
     before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     calls = []
     network.detector.register_forward_hook(lambda *_: calls.append(None))
-    options = {"model": network, "epochs": 2, "precision": "fp32"}
+    options = {"model": network, "epochs": 2, "precision": "fp32", "settings": {"input.size": 32}}
     with pytest.raises(SystemExit):
         obj2seq.train(runs.data, tmp_path, callbacks=SignalAfter(2, signal.SIGTERM), **options)
     assert same(network.state_dict(), before)
@@ -74,6 +75,9 @@ def test_train_takes_a_network_and_leaves_its_frozen_parts(network, runs, tmp_pa
     assert same(after, runs.weights(tmp_path))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed and not any(".backbone." in name for name in changed)
+    obj2seq.save(network, tmp_path / "saved")
+    saved, last = (read_config(tmp_path / name)[0] for name in ("saved", "last"))
+    assert saved.preprocessing.size == 32 and saved.thresholds == last.thresholds
 
 
 def test_train_on_a_new_network_is_train_on_its_preset(finished, runs, tmp_path):

@@ -8,6 +8,7 @@ from obj2seq.data.augment.labels import Cropping, Window
 from obj2seq.data.augment.layout import Layout, SourceImage, Tile
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.augment.settings import Augment
+from obj2seq.tasks.kind import Change
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import Schema
 
@@ -48,8 +49,10 @@ def _colours(strength: float, random: Random) -> tuple[float, ...]:
 
 
 class MosaicStyle:
-    def __init__(self, augment: Augment, schema: Schema, resize: Resize, typical: Size) -> None:
-        self._augment, self._resize, self._changes = augment, resize, schema.changes
+    def __init__(
+        self, augment: Augment, schema: Schema, changes: frozenset[Change], resize: Resize, typical: Size
+    ) -> None:
+        self._augment, self._resize, self._changes = augment, resize, changes
         width, height = (max(round(side * augment.canvas), 1) for side in resize.target(*typical))
         self._canvas = Resize(size=None, multiple=resize.multiple).target(width, height)
         # On a canvas of one size, a zoom also moves things.

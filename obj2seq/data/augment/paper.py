@@ -7,6 +7,7 @@ from obj2seq.data.augment.labels import Cropping
 from obj2seq.data.augment.layout import Layout, SourceImage, Tile
 from obj2seq.data.augment.picture import Picture, Size
 from obj2seq.data.augment.settings import Augment
+from obj2seq.tasks.kind import Change
 from obj2seq.tasks.resize import Resize
 from obj2seq.tasks.schema import Schema
 
@@ -15,8 +16,8 @@ _LONGEST = 20
 
 
 class PaperStyle:
-    def __init__(self, augment: Augment, schema: Schema, resize: Resize) -> None:
-        self._augment, self._changes = augment, schema.changes
+    def __init__(self, augment: Augment, schema: Schema, changes: frozenset[Change], resize: Resize) -> None:
+        self._augment, self._changes = augment, changes
         self._before_crop = [Resize(size=size, max_size=size * _LONGEST) for size in augment.crop_sizes]
         jittered = [resize.model_copy(update={"size": size}) for size in augment.sizes]
         self._final = jittered if "scale" in self._changes else [resize]

@@ -2,6 +2,7 @@
 
 import math
 
+from obj2seq.checkpoints.freezing import fields_in_training
 from obj2seq.engine.terminal import some
 from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.run import Run
@@ -31,7 +32,9 @@ class SymmetryTrial(Callback):
     def on_start(self, run: Run) -> None:
         self._apply(run)
         fields = run.network.schema.fields
-        unmirrored = [name for name, field in fields.items() if "flip" not in field.kind.survives]
+        unmirrored = [
+            name for name in fields_in_training(run.network) if "flip" not in fields[name].kind.survives
+        ]
         if unmirrored and run.recipe.augment.flip is True:
             run.processes.note(
                 f"Images are not mirrored, since it is not known what a mirror does to: {some(unmirrored)}. "
