@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores, read_config
+from obj2seq.checkpoints.freezing import trained_classes
 from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.core.network import Network
 from obj2seq.engine.allocator import keep_freed_memory
@@ -62,6 +63,8 @@ def _adopt(module: Network, overrides: Overrides, sources: Sources, processes: P
     setup = setup_of(network)
     setup.given = overrides.over(setup.given, setup.preset)
     setup.typed += overrides.values
+    trained = set(trained_classes(network))
+    setup.thresholds = {name: value for name, value in setup.thresholds.items() if name not in trained}
     sources = sources.after(setup.trained_on, setup.held_out, processes.note).spelled_as(network.schema.names)
     setup.recipe = derive_recipe(network, sources, processes.device, processes.count)
     return network
@@ -125,7 +128,7 @@ def _loop(
     sources = sources.after(history.trained_on, history.held_out).spelled_as(network.schema.names)
     data = training_data(network, sources, recipe, seed)
     data.repeat(recipe.train.repeats, recipe.train.batch_size)
-    schedule = Schedule(recipe.train, len(data), saved_at=progress.seconds)
+    schedule = Schedule(recipe.train, len(data) * recipe.train.repeats, saved_at=progress.seconds)
     run = Run(folder.path, progress, data, processes, trainer, schedule)
     return Loop(run, Validator.of(network, sources, processes), folder, callbacks)
 

@@ -20,6 +20,7 @@ from obj2seq.checkpoints.format import Checkpoint
 from obj2seq.checkpoints.schema_changes import classes_with
 from obj2seq.core.network import Network
 from obj2seq.data.loaders import step_batches
+from obj2seq.data.split_checks import occurring_classes
 from obj2seq.engine.device import choose_precision
 from obj2seq.inference.model import Model
 from obj2seq.inference.result import Result
@@ -160,7 +161,14 @@ class HeadComparison:
                 break
         origins = self._origins(results, old, matches)
         names = {self.schema.names[own]: old.names[other] for own, other in origins.items()}
-        return OwnHeadResult(names, precision(results), images[: len(results)])
+        judged = self._judged_share(results, matches)
+        return OwnHeadResult(names, judged * precision(results), images[: len(results)])
+
+    def _judged_share(self, results: Sequence[_ImageResult], matches: dict[str, str]) -> float:
+        """A new class that these images lack counts as 0 AP, since a frozen detector may never find it."""
+        occurring = occurring_classes(self.job.sources.train).intersection(classes_with(self.schema, BOX))
+        judged = {*matches, *(self.schema.names[position] for position in _true_classes(results))}
+        return len(occurring & judged) / max(len(occurring), 1)
 
     def _precision(self, results: Sequence[_ImageResult], old: Schema, matches: dict[str, str]) -> float:
         return _mean_precision(results, self._origins(results, old, matches))

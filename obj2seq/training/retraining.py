@@ -125,6 +125,8 @@ def _better_head(base: Checkpoint, schema: Schema, matches: dict[str, str], job:
         return network
     found = [f"'{name}' starts as its '{old}'" for name, old in own.origins.items() if name not in matches]
     job.note(f"{said}. It goes on with its own{': ' * bool(found)}{some(found, 20) if found else ''}.")
+    if unfound := [name for name in classes_with(schema, BOX) if name not in own.origins]:
+        job.note(f"That head was not seen to find {some(unfound)}. If they score badly, set train.head=new.")
     return _own_head_on_a_cpu(base, schema, own.origins, job)
 
 

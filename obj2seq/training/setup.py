@@ -29,7 +29,7 @@ class Setup:
     trained_on: list[str] = field(default_factory=list)
     held_out: list[str] = field(default_factory=list)
     thresholds: dict[str, float] = field(default_factory=dict)
-    """Those of a trained model that still hold, since its detector is frozen."""
+    """Those that hold for its weights: a frozen detector's, and what `train` has chosen."""
     familiar: list[str] = field(default_factory=list)
     """The classes that start from a trained model's."""
     seconds: float = 0.0

@@ -1,6 +1,8 @@
 """Choosing a head, and paying less for what is frozen."""
 
+import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +12,9 @@ from obj2seq.checkpoints import locate
 from obj2seq.checkpoints.format import save
 from obj2seq.tasks.objects import Objects
 from obj2seq.tasks.resize import Resize
+from obj2seq.tasks.resolve import resolve
 from obj2seq.training import frozen, head_comparison
+from obj2seq.training.sources import open_sources
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +55,14 @@ def test_the_head_that_finds_the_objects_goes_on(detr, squares, monkeypatch, cap
         assert "'kite' starts as its 'star'" in capsys.readouterr().err
 
 
+def test_a_new_class_that_the_look_misses_counts_against_the_own_head(squares, registry):
+    sources = open_sources([squares(["kite", "star", "dot", "tube"])], None, registry, print)
+    schema = resolve([registry.spec("detection")], sources.train, registry)
+    job = SimpleNamespace(sources=sources, device=torch.device("cpu"))
+    seen = SimpleNamespace(truth=schema.read(sources.train[0], 0)[:1])
+    assert head_comparison.HeadComparison(schema, job, None)._judged_share([seen], {"star": "star"}) == 0.5
+
+
 def test_a_fused_backbone_gives_the_same_losses(detr, squares):
     network = obj2seq.create_model(detr, squares(["kite"]), settings={"train.head": "new"})
     batch = next(iter(obj2seq.create_loader(network, squares(["kite"]), workers=0)))
@@ -70,10 +82,12 @@ def test_kept_answers_change_no_weight_and_stay_within_their_room(detr, runs, tm
     class Count(obj2seq.Callback):
         def after_step(self, run):
             kept[run.folder.name] = len(run.network.detector.forward._answers)
+            kept["images"] = len(run.data)
 
     obj2seq.train(runs.data, tmp_path / "roomy", detr, callbacks=Count(), **usual)
     monkeypatch.setattr(frozen, "CACHE_BYTES", 1000)
     obj2seq.train(runs.data, tmp_path / "none", detr, callbacks=Count(), **usual)
     assert runs.same(tmp_path / "roomy", tmp_path / "none")
     steps = runs.history(tmp_path / "roomy")[-1]["step"]
+    assert steps == math.ceil(2 * 2 * kept["images"] / 4)  # Each epoch has every image twice.
     assert kept["none"] == 0 < kept["roomy"] < steps
