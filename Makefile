@@ -4,7 +4,12 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
 
-.PHONY: demo test test-gpu lint
+# pip compiles nothing, which saves minutes, so Python has to keep what it compiles at first use.
+unexport PYTHONDONTWRITEBYTECODE
+
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-all test-gpu lint
 
 $(VENV)/.runtime: $(SOURCES)
 	$(PYTHON) -m venv $(VENV)
@@ -24,7 +29,10 @@ demo: $(VENV)/.runtime
 		"$$($(BIN)/python -c 'from obj2seq.data.scenes import scenes_folder; print(scenes_folder())')/val/*-00000?.jpg"
 
 test: $(VENV)/.development
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-all: $(VENV)/.development
+	$(PYTEST)
 
 test-gpu: $(VENV)/.development
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device is visible"'

@@ -31,6 +31,18 @@ TINY = {
     "decoder": {"layers": 2, "queries": 6},
     "predictor": {"width": 16},
 }
+LONGEST_FILES = (
+    "test_learning.py",
+    "test_docs.py",
+    "test_on_device.py",
+    "test_processes.py",
+    "test_export.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files. The long ones go first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def install(tmp_path):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(*command, **variables):
-        variables = os.environ | variables
+        variables = os.environ | {"PYTHONPATH": ""} | variables
         done = subprocess.run(
             [python, "-m", *command], cwd=tmp_path, env=variables, capture_output=True, text=True
         )
@@ -48,6 +48,7 @@ def install(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="builds with a Unix compiler")
+@pytest.mark.slow
 def test_the_wheel_and_the_example_plugin_train_evaluate_and_draw(install, few_scenes, tmp_path):
     run = install(".", "examples/obj2seq-circles")
     assert "reference" not in run("obj2seq", "info")
@@ -74,6 +75,7 @@ def test_without_a_compiler_it_installs_works_and_says_what_it_lacks(install, un
     run = install(".", CXX="no-such-compiler")
     output = run("obj2seq", "evaluate", untrained, "--data", few_scenes)
     assert "detection" in output and "compiler" in output
+    assert "leaked" not in output
 
 
 COMPILE = """
@@ -94,7 +96,7 @@ def test_an_install_without_nvcc_compiles_the_cuda_kernels_for_every_generation(
     run = install(".", CXX="no-such-compiler")
     (tmp_path / "compile_kernels.py").write_text(COMPILE)
     targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
-    run("compile_kernels", *targets, PATH="", PYTHONPATH="", OBJ2SEQ_CACHE=str(tmp_path / "cache"))
+    run("compile_kernels", *targets, PATH="", OBJ2SEQ_CACHE=str(tmp_path / "cache"))
     codes = {(tmp_path / target).read_bytes() for target in targets}
     assert len(codes) == len(targets)
     for code in codes:

@@ -1,5 +1,6 @@
 """Settings of the allocator and the collector. They affect a whole process, so `load` sets none."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -26,3 +27,4 @@ def starting_up() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or triton, which torch imports, reports its objects as leaked.

@@ -37,7 +37,10 @@ class _Options(Settings):
 
 @dataclass(frozen=True)
 class LabelSummary:
-    """What `label` wrote."""
+    """What `label` wrote.
+
+    >>> obj2seq.label("photos", "runs/mine", out="labelled").images
+    """
 
     images: int
     """How many images the data set has."""

@@ -144,6 +144,7 @@ def test_an_export_replaces_only_an_earlier_export(exported, untrained, tmp_path
     ("preset", "tasks"),
     [("paper-r50", ["detection"]), ("detr-r50", ["detection", "pose"]), ("nano", ["multilabel"])],
 )
+@pytest.mark.slow
 def test_other_architectures_export(preset, tasks, random_checkpoint, tmp_path):
     exported = obj2seq.export(
         random_checkpoint(preset, tasks, decoder={"layers": 1}), tmp_path / "model.onnx"
@@ -166,6 +167,7 @@ class Plugin:
         return [Branching]
 
 
+@pytest.mark.slow
 def test_a_kind_that_cannot_be_exported_is_refused(random_checkpoint, tmp_path):
     (tmp_path / "shade.yaml").write_text("name: shade\nsequence: [{field: shade, kind: branching}]")
     checkpoint = random_checkpoint("detr-r50", [tmp_path / "shade.yaml"], [Plugin()], decoder={"layers": 1})

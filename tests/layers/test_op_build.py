@@ -31,6 +31,7 @@ def build(folder, **environment):
 
 @needs("g++")
 @pytest.mark.parametrize("kernel", FLAGS)
+@pytest.mark.slow
 def test_hostile_positions_are_clean_under_sanitizers(kernel, tmp_path):
     checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     sources = [f"-I{ROOT}/csrc", *FLAGS[kernel], HERE / "hostile_positions.cpp"]

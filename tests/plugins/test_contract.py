@@ -179,6 +179,7 @@ class Heads(torch.nn.Module):
         ]
 
 
+@pytest.mark.slow
 def test_every_kind_exports_for_any_number_of_objects(registry, tmp_path):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     onnxruntime = pytest.importorskip("onnxruntime")

@@ -14,6 +14,7 @@ DEVICE = torch.device("cuda", 0)
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _NO_WORK = _ALLOCATIONS | {"_unsafe_view", "_local_scalar_dense", "lift_fresh", "_reshape_alias"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_PRODUCTS = {"convolution", "convolution_backward", "mm", "addmm", "bmm", "baddbmm"}
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 _downloads = []  # (host tensor, its values) of copies that the host has not waited for yet
@@ -106,6 +107,8 @@ def _dispatch(operator, arguments, keywords):
         return operator(*arguments, **keywords)
 
     is_copy = name in ("_to_copy", "copy_")
+    if name in _PRODUCTS and len({tensor.dtype for tensor in inputs}) > 1:
+        _refuse(f"`{name}` takes one type, not {[tensor.dtype for tensor in inputs]}")
     if not is_copy:
         _check_devices(name, arguments, inputs)
         _note_waits(operator, name, arguments, keywords)
@@ -165,7 +168,11 @@ def _note_copy(source, target, non_blocking):
 
 
 def _compute(operator, name, arguments, keywords):
-    """Only CUDA's softmax can widen float16 as it goes."""
+    if name in _PRODUCTS and (dtype := arguments[0].dtype).itemsize == 2:
+        # A GPU sums these in float32 too, and many CPUs are very slow in 16 bits.
+        widened = tree_map_only(torch.Tensor, torch.Tensor.float, arguments)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtype), operator(*widened, **keywords))
+    # Only CUDA's softmax can widen float16 as it goes.
     if name in ("_softmax", "_log_softmax") and arguments[2]:
         return operator(arguments[0].float(), arguments[1], False)
     if name in ("_softmax_backward_data", "_log_softmax_backward_data"):

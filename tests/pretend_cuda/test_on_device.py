@@ -15,7 +15,14 @@ def test_the_checks_pass_on_the_pretend_device():
     assert "passed" in summary and "skipped" not in summary
 
 
-@pytest.mark.parametrize(("model", "images"), [("base", 8), ("nano", 2)], ids=["own norms", "joint norms"])
+@pytest.mark.parametrize(
+    ("model", "images"),
+    [
+        pytest.param("nano", 8, id="own norms"),
+        pytest.param("nano", 2, id="joint norms", marks=pytest.mark.slow),
+        pytest.param("base", 8, id="base", marks=pytest.mark.slow),
+    ],
+)
 def test_a_second_process_adds_no_wait_and_from_eight_images_no_collective(tmp_path, model, images):
     options = ["--model", model, "--batch", images, "--json", tmp_path / "counts.json"]
     run_on_pretend_device("tests.pretend_cuda.measure", *options, processes=2)
@@ -26,6 +33,7 @@ def test_a_second_process_adds_no_wait_and_from_eight_images_no_collective(tmp_p
 
 
 @pytest.mark.parametrize("gpu", ["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_two_processes_on_one_gpu_have_the_losses_of_one_on_the_cpu(gpu, eight_scenes, tmp_path):
     if gpu == "real" and not torch.cuda.is_available():
         pytest.skip("no GPU")

@@ -31,7 +31,7 @@ def test_a_callback_sees_every_moment_in_order_and_changes_nothing(runs, finishe
 def test_a_plugins_callback_keeps_its_state_over_a_stop_and_ends_the_run_early(runs, tmp_path):
     class Counter(obj2seq.Callback):
         def after_step(self, run):
-            assert all(parameter.grad is not None for parameter in run.network.parameters())
+            assert all((own.grad is not None) == own.requires_grad for own in run.network.parameters())
             run.state["steps"] = run.state.get("steps", 0) + 1
             if run.state["steps"] == 3:
                 run.end_early()

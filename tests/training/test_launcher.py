@@ -44,7 +44,8 @@ class Watcher(obj2seq.Callback):
         self.passes.append(len(arguments[0].names))
 
     def after_step(self, run):
-        self.norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in run.network.parameters()])
+        trained = [parameter for parameter in run.network.parameters() if parameter.requires_grad]
+        self.norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in trained])
         run.end_early()
 
 

@@ -14,7 +14,8 @@ HEADLINES = {"detection": "AP", "multilabel": "mAP", "pose": "AP"}
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("one_epoch")
-    return out, obj2seq.train("scenes", out, "nano", epochs=1, settings={"train.validation_share": 0})
+    settings = {"input.size": 64, "train.validation_share": 0}
+    return out, obj2seq.train("scenes", out, "nano", epochs=1, settings=settings)
 
 
 @pytest.mark.parametrize(("task", "least"), [("detection", 55), ("multilabel", 88), ("pose", 75)])

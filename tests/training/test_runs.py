@@ -193,6 +193,7 @@ def test_out_of_memory_gives_advice_that_can_be_followed(runs, stopped, monkeypa
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+@pytest.mark.slow
 def test_a_few_kills():
     script = Path(__file__).parents[2] / "benchmarks/kills.py"
     command = [sys.executable, script, "--kills", "5", "--per-run", "3"]

@@ -93,7 +93,9 @@ def test_shapes_without_an_up_or_a_side_pass_the_trial(no_up):
     assert trial(*no_up).mirror_verdict() == MirrorVerdict(["a", "b"], [])
 
 
-@pytest.mark.parametrize("unlabelled", [[], ["b"]], ids=["another class", "the background"])
+@pytest.mark.parametrize(
+    "unlabelled", [[], pytest.param(["b"], marks=pytest.mark.slow)], ids=["another class", "the background"]
+)
 def test_a_class_that_a_mirror_makes_something_else_is_found_whatever_its_name(learned, unlabelled):
     verdict = trial(*learned({"a": LEFT, "b": RIGHT}, unlabelled)).mirror_verdict()
     assert not verdict.kept and "a" in verdict.spoiled
@@ -110,6 +112,7 @@ def test_a_common_class_is_not_mirrored_while_a_rare_one_is_taken_for_it(no_up):
 
 
 @pytest.mark.parametrize("unlabelled", [[], ["b"]], ids=["another class", "the background"])
+@pytest.mark.slow
 def test_the_trial_fails_where_a_turn_makes_a_class_something_else(learned, unlabelled):
     assert not passes(*learned({"a": PEAK, "b": VALLEY}, unlabelled))
 
