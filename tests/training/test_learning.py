@@ -14,8 +14,7 @@ HEADLINES = {"detection": "AP", "multilabel": "mAP", "pose": "AP"}
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("one_epoch")
-    settings = {"input.size": 64, "train.validation_share": 0}
-    return out, obj2seq.train("scenes", out, "nano", epochs=1, settings=settings)
+    return out, obj2seq.train("scenes", out, "nano", epochs=1, settings={"train.validation_share": 0})
 
 
 @pytest.mark.parametrize(("task", "least"), [("detection", 55), ("multilabel", 88), ("pose", 75)])
