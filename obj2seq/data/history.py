@@ -15,6 +15,8 @@ from obj2seq.tasks.table import Table
 MOST_LISTED = 50_000
 """A run on more images than this lists only those that it held out, so that its checkpoint stays small."""
 
+_UNLISTED = "some images that are not listed"
+
 
 def fingerprint(table: Table) -> str:
     """Changes with a table's labels and file names, but not with the folder that it lies in."""
@@ -32,12 +34,18 @@ def fingerprint(table: Table) -> str:
 class History:
     """The two members of a checkpoint that have these names. Format 1 has only the fingerprints."""
 
-    trained_on: Sequence[str] = ()  # fingerprints of whole tables, and identities of single images
+    trained_on: Sequence[str] = ()  # fingerprints of tables, identities of single images, and `_UNLISTED`
     held_out: Sequence[str] = ()  # identities of the images that were validated on and never trained on
 
     @property
     def trained_images(self) -> list[str]:
         return [entry for entry in self.trained_on if " " not in entry]
+
+    def may_hide(self, table: Table, dataset: Dataset) -> bool:
+        """Whether the model may have learned from images of this table that `trained` cannot name."""
+        if _UNLISTED not in self.trained_on or next(self._trained_tables(dataset), None) is not None:
+            return False
+        return not among(table, self.held_out).all()
 
     def trained(self, table: Table, dataset: Dataset) -> Mask:
         """Which images of a table of `dataset` the model is known to have learned from."""
@@ -63,9 +71,11 @@ class History:
         """Of a table that training would have split: the images that were trained on, and those held out."""
         trained = self.trained(table, dataset)
         held = among(table, self.held_out) & ~trained
-        if not self.trained_images and (held.any() or trained.any()):
-            # Without a list of the trained images, each is taken to be either the one or the other.
-            return (~held, held) if held.any() else (trained, ~trained)
+        # Without a full list of the trained images, each is taken to be either the one or the other.
+        if held.any() and (_UNLISTED in self.trained_on or not self.trained_images):
+            return ~held, held
+        if trained.any() and not self.trained_images:
+            return trained, ~trained
         return trained, held
 
     def after_run(self, train: Sequence[Table], val: Sequence[Table]) -> "History":
@@ -76,7 +86,7 @@ class History:
         spoilt = set(self.trained_images)
         for table in train:
             own = identities(table if is_listed else table.take(np.flatnonzero(among(table, held_out))))
-            trained_on += own if is_listed else []
+            trained_on += own if is_listed else [_UNLISTED]
             spoilt.update(own)
         held_out = [identity for identity in held_out if identity not in spoilt]
         return History(list(dict.fromkeys(trained_on)), list(dict.fromkeys(held_out)))

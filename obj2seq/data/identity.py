@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from obj2seq.data.lookalikes import lookalikes
 from obj2seq.data.stamps import Stamp, stamp
 from obj2seq.tasks.table import Table
 
@@ -74,7 +75,7 @@ _TESTS: Sequence[Callable[[str], Hashable]] = (_size, _ending, identity)
 
 
 def shared_images(table: Table, other: Table) -> NDArray[np.bool_]:
-    """Which images of `table` are also in `other`, under any name."""
+    """Which images of `table` are also in `other`, under any name, and perhaps resized or saved again."""
     paths = _paths(table)
     ours, theirs = set(paths), set(_paths(other))
     same_path = ours & theirs
@@ -85,11 +86,14 @@ def shared_images(table: Table, other: Table) -> NDArray[np.bool_]:
         common = set(our_results.values()) & set(their_results.values())
         ours = {path for path, result in our_results.items() if result in common}
         theirs = {path for path, result in their_results.items() if result in common}
-    return np.array([path in ours or path in same_path for path in paths], bool)
+    shared = np.array([path in ours or path in same_path for path in paths], bool)
+    if not shared.all():
+        shared[[image for image, _ in lookalikes(table, other)]] = True
+    return shared
 
 
 def first_copies(table: Table) -> NDArray[np.int64]:
-    """For each image, the position of the first one with the same content, which is mostly its own."""
+    """For each image, the position of the first one that is the same picture, which is mostly its own."""
     paths = _paths(table)
     alike: dict[int, Hashable] = dict.fromkeys(range(len(paths)))
     for test in _TESTS:
@@ -100,4 +104,7 @@ def first_copies(table: Table) -> NDArray[np.int64]:
     first_with: dict[Hashable, int] = {}
     for image, result in alike.items():
         first[image] = first_with.setdefault(result, image)
+    for pair in lookalikes(table, table):
+        earlier, later = sorted(first[list(pair)])
+        first[first == later] = earlier
     return first

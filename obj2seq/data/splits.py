@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from obj2seq.data.history import History
+from obj2seq.data.history import MOST_LISTED, History
 from obj2seq.data.holdout import SHARE, Mask, choose_held_out, last_images
 from obj2seq.data.identity import first_copies, shared_images
 from obj2seq.data.problems import refuse_fatal
@@ -15,11 +15,19 @@ from obj2seq.tasks.reader import Dataset
 from obj2seq.tasks.table import Table
 
 _ALL_TRAINED = "The model was trained on every one of these images, so this says nothing about new ones."
+_CANNOT_TELL = (
+    f"The model was trained on more than {MOST_LISTED:,} images, which its checkpoint does not list. "
+    "If some of them are among these images, the scores are too high."
+)
 
 
 def part(table: Table, chosen: Mask) -> Table:
     """The table of the chosen images."""
     return table if chosen.all() else table.take(np.flatnonzero(chosen))
+
+
+def _joined(*notes: str | None) -> str | None:
+    return " ".join(filter(None, notes)) or None
 
 
 def _table(dataset: Dataset, name: str) -> Table:
@@ -85,14 +93,15 @@ def _set_aside(table: Table, dataset: Dataset, history: History) -> tuple[Mask, 
 def without_trained(table: Table, dataset: Dataset, history: History) -> tuple[Table, str | None]:
     """A table without the images that the model has learned from, and a note if it had any."""
     trained = history.trained(table, dataset)
-    if not trained.any():
-        return table, None
-    if trained.all():
+    if trained.all() and len(table):
         return table, _ALL_TRAINED
+    doubt = _CANNOT_TELL if history.may_hide(table, dataset) else None
+    if not trained.any():
+        return table, doubt
     note = (
         f"The model was trained on {trained.sum():,} of the {len(table):,} images, so those are not scored."
     )
-    return part(table, ~trained), note
+    return part(table, ~trained), _joined(note, doubt)
 
 
 def training_splits(
@@ -115,10 +124,10 @@ def training_splits(
         shared = _also_validated(train, val)
         if not shared.all():
             val, remark = without_trained(val, dataset, history)
-            notes = [remark] if remark else []
+            notes = [remark]
             if count := int(shared.sum()):
                 notes.append(f"{count:,} training images are also validation images, and are not trained on.")
-            return part(train, ~shared), val, " ".join(notes) or None
+            return part(train, ~shared), val, _joined(*notes)
     if len(train) < 2:
         raise UserError(
             f"{train.paths[0]}: one image cannot serve both training and validation. Add more, or give --val."
@@ -138,15 +147,16 @@ def _unseen_part(dataset: Dataset, name: str, history: History) -> tuple[Table, 
         )
     if trained.any():
         return without_trained(table, dataset, history)
+    doubt = _CANNOT_TELL if history.may_hide(table, dataset) else None
     if name != "train":
-        return table, f"All of {name}, the only split, is scored."
+        return table, _joined(f"All of {name}, the only split, is scored.", doubt)
     if held.any() or len(table) == 1:
-        return table, None
+        return table, doubt
     # A checkpoint of format 1 does not know its data once a label has changed, but its rule is known.
     is_format_1 = bool(history.trained_on) and not (history.held_out or history.trained_images)
     held = last_images(table) if is_format_1 else choose_held_out(table)
     note = f"{_describe(table, held, dataset)} Only these are scored; `--split train` scores all."
-    return part(table, held), note
+    return part(table, held), _joined(note, doubt)
 
 
 def evaluation_split(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from obj2seq.data import history, identity
 from obj2seq.data.history import fingerprint
@@ -115,6 +116,44 @@ def test_copies_and_links_of_validation_images_are_not_trained_on(tmp_path):
     assert set(contents(run_on(train, val).train[0])).isdisjoint(contents(val)[-1:])
 
 
+def photos_of(folder, pictures, boxes):
+    """`pictures` are by file name. Each has a box, in units of its sides, or None."""
+    folder.mkdir()
+    images = []
+    for (name, picture), box in zip(pictures.items(), boxes, strict=True):
+        picture.save(folder / name)
+        objects = [("red", (np.tile(picture.size, 2) * box).round())] if box else []
+        images.append({"name": str(folder / name), "size": picture.size, "objects": objects})
+    return painted_table(None, images)
+
+
+def photo(seed, size=(160, 120)):
+    cells = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
+    return Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC)
+
+
+def test_resized_and_resaved_copies_are_not_trained_on_but_frames_and_blanks_are(tmp_path):
+    boxes = [(0.1 * at + 0.013, 0.21, 0.1 * at + 0.33, 0.77) for at in range(6)]
+    blank, later_frame = Image.new("RGB", (160, 120), "grey"), photo(4).point(lambda level: level + 1)
+    val = {"a.png": photo(0), "b.jpg": photo(1), "c.png": photo(2), "d.png": photo(3)}
+    val |= {"frame_11.jpg": later_frame, "blank.png": blank}
+    train = {
+        "resized.jpg": photo(0, (97, 97)),
+        "b_jpg.rf.0a1b.jpg": photo(1, (80, 60)),
+        "again.jpg": photo(2),
+    }
+    train |= {"d.jpg": photo(9), "frame_10.jpg": photo(4), "blank.jpg": blank}
+    splits = {
+        "train": photos_of(tmp_path / "train", train, [boxes[0], boxes[5], *boxes[2:]]),
+        "val": photos_of(tmp_path / "val", val, boxes),
+    }
+    kept, _, note = training_splits(Dataset(splits))
+    assert [Path(kept.paths[image]).name for image in range(len(kept))] == list(train)[3:]
+    assert "3 training images" in note
+    one_set = photos_of(tmp_path / "one", train | val, [*boxes, *boxes])
+    assert identity.first_copies(one_set).tolist() == [0, 1, 2, 3, 4, 5, 0, 1, 2, 9, 10, 11]
+
+
 def test_a_validation_split_that_copies_all_of_train_is_replaced(tmp_path):
     texts = [str(number) for number in range(20)]
     splits = {name: table_of(tmp_path / name, ["red"] * 20, contents=texts) for name in ("train", "val")}
@@ -152,6 +191,18 @@ def test_trained_images_that_were_moved_to_another_split_are_not_scored(tmp_path
         dataset = Dataset({"train": table.take(range(2, 20)), split: moved})
         found, note = evaluation_split(dataset, split, run.trained_on, run.held_out)
         assert contents(found) == ["new"] and "2 of the 3" in note
+
+
+def test_a_model_with_unlisted_images_says_so_and_is_not_validated_on_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "MOST_LISTED", 20)
+    table = table_of(tmp_path / "large", ["red"] * 60)
+    run = run_on(table, before=run_on(table.take(range(10))))
+    relabelled = table_of(tmp_path / "again", ["green"] * 60, contents=contents(table))
+    assert contents(run_on(relabelled, before=run).val[0]) == contents(run.val[0])
+    for test, is_doubtful in ((table.take(range(20, 23)), True), (run.val[0], False)):
+        for split in ("val", "test"):
+            note = evaluation_split(Dataset({split: test}), split, run.trained_on, run.held_out)[1]
+            assert ("does not list" in (note or "")) == is_doubtful
 
 
 def test_training_further_validates_on_no_image_that_was_trained_on(tmp_path):
