@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import obj2seq
 from obj2seq.checkpoints import locate
-from obj2seq.checkpoints.importers.classes import COCO, STUFF, named_rows
+from obj2seq.checkpoints.importers.classes import COCO, STUFF, named_rows, unnamed_rows
 from obj2seq.core.detections import Search
 from obj2seq.core.encoder.backbone import normalise
 from obj2seq.core.postprocess import Request
@@ -164,12 +164,13 @@ def as_released(original, backbone):
 
 
 @pytest.mark.parametrize("variant", ["detr", "deformable", "refine"])
-def test_the_released_pth_files(saved, registry, tmp_path, variant):
+def test_the_released_pth_files(saved, registry, tmp_path, variant, capsys):
     original, folder = saved(variant)
     expected = locate.load(folder, registry)
     tensors = as_released(original, expected.network.detector.encoder.backbone.body)
     torch.save({"model": tensors, "args": argparse.Namespace(nheads=8)}, tmp_path / "model.pth")
     loaded = locate.load(tmp_path / "model.pth", registry)
+    assert "taken not to be, since its name lacks 'dc5'" in capsys.readouterr().err
     assert_same(loaded, expected)
     assert loaded.network.architecture.decoder == expected.network.architecture.decoder
     if variant == "detr":
@@ -228,6 +229,12 @@ def test_preprocessing_comes_from_the_folder(saved, tmp_path, registry):
     checkpoint = locate.load(folder, registry)
     assert (checkpoint.resize, checkpoint.preset) == (Resize(size=480, max_size=640), "fine-tune")
     assert checkpoint.network.detector.encoder.backbone.mean.flatten().tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize(("count", "second"), [(80, "bicycle"), (91, "person"), (250, "person"), (3, "1")])
+def test_rows_that_are_taken_for_cocos_get_a_note(count, second, capsys, tmp_path):
+    assert unnamed_rows(count, tmp_path / "model.pth")[1].name == second
+    assert ("taken for COCO's" in capsys.readouterr().err) == (count != 3)
 
 
 def test_older_spellings_of_coco_get_its_names_and_ids():

@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import obj2seq
+from obj2seq.data.images import read_image
 from obj2seq.engine.outputs import ONNX_MODEL
 from obj2seq.inference.export import _float32_copy
 from obj2seq.inference.onnx_check import count_agreeing
@@ -78,6 +80,10 @@ def test_the_docs_snippet_uses_the_range_and_the_thresholds(exported, loaded, sc
     names = {}
     exec(snippet, names)
     assert np.array_equal(names["pixels"][0], loaded.predict("photo.jpg").source.open())
+    Path("colour.png").write_bytes(imagecodecs.png_encode(7000 + 2 * scene[:96, :128].astype(np.uint16)))
+    Image.fromarray(scene).save("plain.jpg")
+    for name in ("colour.png", "plain.jpg"):
+        assert np.array_equal(names["read_rgb"](name), read_image(name, None, loaded.resize.pixel_range))
     assert names["about"]["thresholds"] == [loaded.thresholds.get(name, 0.3) for name in loaded.classes]
     assert torch.bfloat16 in {parameter.dtype for parameter in loaded.network.parameters()}
 

@@ -77,17 +77,17 @@ def _refines(tensors: Mapping[str, Tensor]) -> bool:
     return not all(torch.equal(tensors[name], tensors[twin]) for name, twin in pairs if twin in tensors)
 
 
-def _is_set(arguments: Any, dotted: str) -> bool:
-    """A switch of the authors' config that leaves no trace in the tensors."""
+def _switch(arguments: Any, dotted: str) -> bool | None:
+    """One of the authors' config that leaves no trace in the tensors. None if the file lacks it."""
     for key in ("MODEL", *dotted.split(".")):
         arguments = arguments.get(key) if isinstance(arguments, dict) else None
-    return arguments is True
+    return arguments if isinstance(arguments, bool) else None
 
 
 def _prompts(weights: SourceWeights, arguments: Mapping[str, Any]) -> str:
     if not weights.has(f"{_INDICATOR}.project.0."):
         return "random"
-    return "frozen-clip" if _is_set(arguments, "PROMPT_INDICATOR.CLASS_PROMPTS.fix_class_prompts") else "clip"
+    return "frozen-clip" if _switch(arguments, "PROMPT_INDICATOR.CLASS_PROMPTS.fix_class_prompts") else "clip"
 
 
 def _steps(weights: SourceWeights, architecture: Architecture, schema: Schema) -> dict[str, Tensor]:
@@ -116,14 +116,15 @@ def read(
     prompted, sequence = weights.has(f"{_THEIR_INDICATOR}."), weights.has(f"{_HEAD}.0.output_embeds.")
     posed = weights.has(f"{_HEAD}.0.output_embeds.4.") or weights.has(f"{_HEAD}.0.output_layer.")
     count = len(weights[f"{_INDICATOR}.prompts"]) if prompted else published.classifier_rows(weights)
-    classes = COCO[:1] if posed and count == 1 else list(unnamed_rows(count).values())
+    classes = COCO[:1] if posed and count == 1 else list(unnamed_rows(count, path).values())
     pose = [published.task(registry, "paper-pose", classes[:1])] if posed else []
     if posed and count == 1:
         schema = Schema(classes, pose, registry)
     else:
         schema = published.detection_schema(classes, registry, *pose)
+    dilated = published.is_dilated(path, _switch(arguments, "BACKBONE.RESNET.dilation"))
     changes: dict[str, Any] = {
-        "backbone": published.resnet(weights) | {"dilated": _is_set(arguments, "BACKBONE.RESNET.dilation")},
+        "backbone": published.resnet(weights) | {"dilated": dilated},
         "prompts": _prompts(weights, arguments),
         "decoder": {"refine": refine},
         "predictor": {"serial": list(schema.fields), "serial_head": "sequence" if sequence else "mlp"},
@@ -133,7 +134,7 @@ def read(
     else:
         changes["scoring"] = {"hidden_layer": weights.has(f"{DECODER}.scores.0.hidden.")}
     preset = "paper-r50" if prompted else "paper-pose" if posed else "deformable-detr-r50"
-    if _is_set(arguments, "OBJECT_DECODER.with_query_pos_embed"):
+    if _switch(arguments, "OBJECT_DECODER.with_query_pos_embed"):
         changes["decoder"]["query_positions"] = True
     architecture = published.architecture_of(weights, preset, changes)
     ready = _steps(weights, architecture, schema) if sequence else {}

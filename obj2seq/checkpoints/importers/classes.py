@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from obj2seq.engine.terminal import note
 from obj2seq.tasks.schema import ModelClass
 
 _COCO_BY_ID = Path(__file__).with_name("coco.txt").read_text("utf-8").splitlines()
@@ -46,8 +47,12 @@ def named_rows(names: Sequence[str]) -> ClassesByRow:
     }
 
 
-def unnamed_rows(count: int) -> ClassesByRow:
+def unnamed_rows(count: int, path: Path) -> ClassesByRow:
     """For a file that does not. With as many rows as COCO has classes or ids, they are taken for COCO's."""
-    if count == len(COCO):
-        return dict(enumerate(COCO))
-    return _BY_ID.get(count) or named_rows([str(row) for row in range(count)])
+    if count != len(COCO) and count not in _BY_ID:
+        return named_rows([str(row) for row in range(count)])
+    note(
+        f"{path} does not name its classes. It has {count}, so they are taken for COCO's. If it was trained "
+        "on other data, the names are wrong, and only the order of the classes holds."
+    )
+    return _BY_ID.get(count) or dict(enumerate(COCO))

@@ -68,12 +68,11 @@ def read(
     weights = SourceWeights(
         path, tensors, _DENSE if dense else _DEFORMABLE, [published.PANOPTIC_PREFIX, *aliases]
     )
-    # Dilation leaves no trace in the tensors, and the released files say it only in their names.
-    dilated = arguments.get("dilation", "dc5" in path.name.lower())
+    dilated = published.is_dilated(path, arguments.get("dilation"))
     changes = {
         "heads": arguments.get("nheads", 8),
         "backbone": published.resnet(weights) | {"dilated": dilated},
         "decoder": {"refine": refine},
     }
-    rows = unnamed_rows(published.classifier_rows(weights) - dense)
+    rows = unnamed_rows(published.classifier_rows(weights) - dense, path)
     return published.import_detr(weights, changes, rows, Preprocessing(), registry)

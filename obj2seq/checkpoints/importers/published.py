@@ -1,6 +1,7 @@
 """What DETR, Deformable DETR and the paper's models share: their sizes follow from their tensors."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from obj2seq.core.config import Architecture
 from obj2seq.core.encoder.backbone import IMAGENET_MEAN, IMAGENET_STD
 from obj2seq.core.network import Network
 from obj2seq.core.predictor.fields import module_key
+from obj2seq.engine.terminal import note
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
 from obj2seq.tasks.resize import Resize
@@ -63,6 +65,18 @@ class Preprocessing(Settings):
         return {
             f"{module}.{name}": torch.tensor(getattr(self, name))[:, None, None] for name in ("mean", "std")
         }
+
+
+def is_dilated(path: Path, stated: bool | None) -> bool:
+    """Dilation leaves no trace in the tensors, and DETR's released files say it only in their names."""
+    if stated is not None:
+        return stated
+    dilated = "dc5" in path.name.lower()
+    note(
+        f"{path} does not say whether its backbone is dilated (DC5). It is taken {'' if dilated else 'not '}"
+        f"to be, since its name {'has' if dilated else 'lacks'} 'dc5'. Rename it if that is wrong."
+    )
+    return dilated
 
 
 def resnet(weights: SourceWeights) -> dict[str, Any]:
