@@ -17,7 +17,7 @@ from obj2seq.core.network import Network
 from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.predictor.fields import Decoded, FieldPredictor, module_key
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.layers.levels import Levels
 from obj2seq.layers.precision import keep_float32
 from obj2seq.layers.roles import Role, declare_role
@@ -25,6 +25,7 @@ from obj2seq.layers.roles import Role, declare_role
 __all__ = [
     "Architecture",
     "Backbone",
+    "BatchTruth",
     "Bucket",
     "BuildContext",
     "Chosen",
@@ -49,7 +50,6 @@ __all__ = [
     "Role",
     "Seeds",
     "SequenceHead",
-    "Truth",
     "declare_role",
     "keep_float32",
     "module_key",

@@ -22,7 +22,7 @@ from obj2seq.core.postprocess import Prediction, Request
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.scoring import scoring_for
 from obj2seq.core.tensors import send
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.layers.batching import batched_bookkeeping
 from obj2seq.layers.roles import Role, parameter_roles
 from obj2seq.tasks.errors import UserError
@@ -128,7 +128,7 @@ class Network(nn.Module):
         """
         device, targets = self.device, batch.targets.map(Tensor.cpu)
         images = batch.images.map(lambda tensor: send(tensor, device))
-        truth = Truth.of(self.schema, targets, images, divisors or self.divisors(targets))
+        truth = BatchTruth.of(self.schema, targets, images, divisors or self.divisors(targets))
 
         with nullcontext() if device.type == "cpu" else batched_bookkeeping(self, device.type):
             detections = self.detect(images, Search(targets))

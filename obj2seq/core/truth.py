@@ -17,7 +17,7 @@ CONFIDENT = 0.4
 
 
 @dataclass(frozen=True)
-class Truth:
+class BatchTruth:
     """The labels of a batch with N objects."""
 
     host: Targets
@@ -34,7 +34,7 @@ class Truth:
     """Each term's weight in matching over its divisor."""
 
     @classmethod
-    def of(cls, schema: Schema, host: Targets, images: Images, divisors: Divisors) -> "Truth":
+    def of(cls, schema: Schema, host: Targets, images: Images, divisors: Divisors) -> "BatchTruth":
         """Send labels to the device that `images` are on."""
         device = images.sizes.device
         targets = host.map(lambda tensor: send(tensor, device))
@@ -50,7 +50,7 @@ class Truth:
         loss_scales, cost_scales = (dict(zip(names, row, strict=True)) for row in scales)
         return cls(host, targets, frame, divisors, loss_scales, cost_scales)
 
-    def in_view_of(self, labels: Sequence[Tensor]) -> "Truth":
+    def in_view_of(self, labels: Sequence[Tensor]) -> "BatchTruth":
         """With each presumed absence turned into an unknown where the network sees the class after all.
 
         `labels` are the logits of `Detections.labels`.

@@ -1,9 +1,14 @@
-"""Checking run-length masks, for readers and kinds alike. pycocotools hangs or crashes on bad ones."""
+"""Checking and writing run-length masks, for readers and kinds alike. pycocotools hangs on bad ones."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+RunLengths = dict[str, Any]
+
+FARTHEST = 10
+"""Image sizes. pycocotools walks along a polygon's outline, so one far outside would exhaust memory."""
 
 _MOST_DIGITS = 7
 """Of 5 bits each: enough for any compressed run length, which has 32 bits and a sign."""
@@ -61,3 +66,22 @@ def checked_counts(mask: dict[str, Any], size: tuple[int, int]) -> NDArray[np.in
             "It may have been encoded at another size"
         )
     return counts.astype(np.int64)
+
+
+def without_empty_runs(changes: NDArray[np.int64], size: tuple[int, int]) -> NDArray[np.int64]:
+    """Two changes at one position cancel out, and one at the image's end changes nothing."""
+    changes = changes[changes < size[0] * size[1]]
+    if (changes[1:] > changes[:-1]).all():
+        return changes
+    positions, times = np.unique(changes, return_counts=True)
+    return positions[times % 2 == 1]
+
+
+def from_changes(changes: NDArray[np.int64], size: tuple[int, int]) -> RunLengths:
+    """The JSON of a mask that turns on and off at these rising positions, counted down the columns."""
+    from pycocotools import mask as library
+
+    width, height = size
+    edges = np.concatenate([[0], without_empty_runs(changes, size), [width * height]])
+    plain = {"size": [height, width], "counts": (edges[1:] - edges[:-1]).tolist()}
+    return {"size": [height, width], "counts": library.frPyObjects(plain, height, width)["counts"].decode()}

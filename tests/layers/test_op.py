@@ -32,7 +32,7 @@ def kernel_device(request, monkeypatch):
         kernel = cpu.CpuKernel(cpu.FOLDER / f"kernel_{request.param}.so")
     else:
         pytest.skip(f"this CPU has no {request.param}")
-    monkeypatch.setattr(native, "choose_kernel", lambda device: library.Choice(kernel))
+    monkeypatch.setattr(native, "choose_kernel", lambda device: library.KernelChoice(kernel))
     return "cpu"
 
 

@@ -16,7 +16,7 @@ from obj2seq.core.matches import Matches
 from obj2seq.core.predictor.base import Estimates
 from obj2seq.core.scoring import Positives, scoring_for
 from obj2seq.core.tensors import clamped
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.tasks.objects import BOX, Targets
 from obj2seq.tasks.schema import Schema
 
@@ -58,7 +58,7 @@ class Criterion:
     schema: Schema
 
     def __call__(
-        self, detections: Detections, estimates: Estimates, matches: Matches, truth: Truth
+        self, detections: Detections, estimates: Estimates, matches: Matches, truth: BatchTruth
     ) -> Losses:
         blocks = []
         if self.architecture.indicator is not None:
@@ -79,16 +79,16 @@ class Criterion:
         of_fields = {name: by_layer.pop(name, nothing) for name in truth.divisors.term_names}
         return Losses(by_layer | of_fields, total)
 
-    def _label_loss(self, detections: Detections, truth: Truth, weight: float) -> _Block:
+    def _label_loss(self, detections: Detections, truth: BatchTruth, weight: float) -> _Block:
         loss = asymmetric_loss(torch.stack(detections.labels), truth.targets)
         return ["indicator"], loss[None] * (weight / truth.divisors.images)
 
-    def _proposal_losses(self, proposals: Proposals, truth: Truth) -> _Block:
+    def _proposal_losses(self, proposals: Proposals, truth: BatchTruth) -> _Block:
         losses = torch.stack(proposal_losses(proposals, truth)) / truth.divisors.at_least_one.objects
         return ["proposals.score", "proposals.box"], losses[:, None]
 
     def _score_loss(
-        self, detections: Detections, estimates: Estimates, matches: Matches, truth: Truth
+        self, detections: Detections, estimates: Estimates, matches: Matches, truth: BatchTruth
     ) -> _Block:
         pairs, targets = matches.to(truth.device), truth.targets
         if detections.classes is None:
@@ -104,7 +104,7 @@ class Criterion:
         loss = scoring.loss(logits, positives, complete, truth.divisors, detections.buckets[0].shape[1])
         return [scoring.term], self.schema.weights[scoring.term].loss * loss[None]
 
-    def _field_losses(self, estimates: Estimates, layers: int, truth: Truth) -> Iterator[_Block]:
+    def _field_losses(self, estimates: Estimates, layers: int, truth: BatchTruth) -> Iterator[_Block]:
         for own in estimates.fields:
             field = self.schema.fields[own.field]
             names, losses = field_losses(own.field, field, own.passes, truth, own.pairs.object)

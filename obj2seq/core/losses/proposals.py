@@ -6,7 +6,7 @@ from torch import Tensor
 
 from obj2seq.core.detections import Proposals
 from obj2seq.core.tensors import chunks, join
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.tasks import geometry
 from obj2seq.tasks.objects import BOX, Targets
 
@@ -55,7 +55,7 @@ def _assign(proposals: Proposals, targets: Targets, boxes: Tensor) -> tuple[Tens
     return chosen, share * overlap.amax(1, keepdim=True).clamp(min=0.1)
 
 
-def proposal_losses(proposals: Proposals, truth: Truth) -> tuple[Tensor, Tensor]:
+def proposal_losses(proposals: Proposals, truth: BatchTruth) -> tuple[Tensor, Tensor]:
     """The losses of scores and of boxes, each still to be divided by the number of objects."""
     assert truth.frame is not None
     targets, logits = truth.targets, proposals.logits

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.tasks.head import Estimate
 from obj2seq.tasks.kind import Distance
 from obj2seq.tasks.objects import BOX
@@ -16,7 +16,7 @@ def _distances(
     distances: Sequence[Distance],
     name: str,
     estimates: Sequence[Estimate],
-    truth: Truth,
+    truth: BatchTruth,
     objects: Tensor,
     several_each: bool,
 ) -> Tensor:
@@ -41,7 +41,7 @@ def _distances(
 
 
 def field_losses(
-    name: str, field: Field, passes: Sequence[Estimate], truth: Truth, objects: Tensor
+    name: str, field: Field, passes: Sequence[Estimate], truth: BatchTruth, objects: Tensor
 ) -> tuple[list[str], Tensor | None]:
     """The terms that have a weight, and their losses [terms, M] for estimates of the true `objects` [M]."""
     terms = {key: term.distance for key, (term, own) in field.terms.items() if own.loss}
@@ -56,7 +56,9 @@ def field_losses(
     return list(terms), losses
 
 
-def field_costs(name: str, field: Field, estimate: Estimate, truth: Truth, objects: Tensor) -> Tensor | None:
+def field_costs(
+    name: str, field: Field, estimate: Estimate, truth: BatchTruth, objects: Tensor
+) -> Tensor | None:
     """The costs [M, Q] of estimates [M, Q, ...] for the true `objects` [M]; None if no term has a cost."""
     terms = {
         key: term.matching_distance or term.distance

@@ -13,7 +13,7 @@ from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.scoring import scoring_for
 from obj2seq.core.tensors import to_host
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 
 _PROHIBITIVE = 1e6
 
@@ -67,7 +67,7 @@ class Matcher(Part):
         """
         raise NotImplementedError
 
-    def forward(self, detections: Detections, truth: Truth, predictor: Predictor) -> Matches:
+    def forward(self, detections: Detections, truth: BatchTruth, predictor: Predictor) -> Matches:
         """The pairs of all layers, on the CPU. `predictor` decodes the fields that have a matching cost."""
         costs = [
             matching_costs(detections, position, truth, predictor, self.scoring, self.schema)

@@ -9,7 +9,7 @@ from obj2seq.core.predictor.base import Predictor
 from obj2seq.core.predictor.fields import FieldPredictor
 from obj2seq.core.scoring import Scoring
 from obj2seq.core.tensors import chunks, join, send, without_gradients
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.tasks import geometry
 from obj2seq.tasks.head import Estimate
 from obj2seq.tasks.objects import BOX
@@ -19,7 +19,7 @@ from obj2seq.tasks.schema import Schema
 class _Candidates:
     """The queries that one bucket's objects can be matched to: those of the G groups that have objects."""
 
-    def __init__(self, detections: Detections, bucket: Bucket, first_query: int, truth: Truth) -> None:
+    def __init__(self, detections: Detections, bucket: Bucket, first_query: int, truth: BatchTruth) -> None:
         assert bucket.groups.of_objects is not None
         self.detections, self.bucket, self.first_query, self.truth = detections, bucket, first_query, truth
         # All three are on the host: the n objects, the G groups, and each object's position among those.
@@ -73,7 +73,7 @@ class _Candidates:
 def matching_costs(
     detections: Detections,
     position: int,
-    truth: Truth,
+    truth: BatchTruth,
     predictor: Predictor,
     scoring: Scoring,
     schema: Schema,

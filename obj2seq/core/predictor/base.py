@@ -12,7 +12,7 @@ from obj2seq.core.matches import Matches
 from obj2seq.core.part import BuildContext, Part
 from obj2seq.core.predictor.fields import FieldPredictor
 from obj2seq.core.tensors import join, rows_where, send, take
-from obj2seq.core.truth import Truth
+from obj2seq.core.truth import BatchTruth
 from obj2seq.tasks import geometry
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.head import Estimate
@@ -72,7 +72,7 @@ class Predictor(Part):
         if missing := [name for name in self.names if name not in decoded]:
             raise UserError(f"model.predictor.kind: '{self.name}' does not decode the field '{missing[0]}'.")
 
-    def forward(self, detections: Detections, matches: Matches, truth: Truth) -> Estimates:
+    def forward(self, detections: Detections, matches: Matches, truth: BatchTruth) -> Estimates:
         """Decode each matched query's fields, as far as its object has labels for them."""
         device = truth.device
         if truth.frame is None or not detections.buckets:

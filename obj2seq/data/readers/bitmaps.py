@@ -8,12 +8,9 @@ from numpy.typing import NDArray
 from pycocotools import mask as masks
 
 from obj2seq.data.images import MAX_IMAGE_PIXELS
+from obj2seq.tasks.run_lengths import FARTHEST, RunLengths, from_changes
 
 Size = tuple[float, float]  # width, height
-RunLengths = dict[str, Any]
-
-_FAR = 10
-"""A polygon that is joined to a mask may reach this many image sides out. Drawing it costs by its length."""
 
 
 def whole_size(size: Size | None) -> tuple[int, int]:
@@ -23,19 +20,12 @@ def whole_size(size: Size | None) -> tuple[int, int]:
     return int(size[0]), int(size[1])
 
 
-def _compressed(encoded: RunLengths) -> RunLengths:
-    return {"size": [int(side) for side in encoded["size"]], "counts": encoded["counts"].decode()}
-
-
 def of_pixels(positions: NDArray[np.int64], size: tuple[int, int]) -> RunLengths:
     """The mask of the pixels at these rising positions, which count down each column in turn."""
-    width, height = size
     gaps = np.flatnonzero(np.diff(positions) > 1)
     starts = np.concatenate([positions[:1], positions[gaps + 1]])
     ends = np.concatenate([positions[gaps], positions[-1:]]) + 1
-    counts = np.diff(np.column_stack([starts, ends]).ravel(), prepend=0, append=width * height)
-    runs = np.trim_zeros(counts, "b").tolist()
-    return _compressed(masks.frPyObjects({"size": [height, width], "counts": runs}, height, width))
+    return from_changes(np.column_stack([starts, ends]).ravel(), size)
 
 
 def of_patch(patch: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]) -> RunLengths:
@@ -57,7 +47,8 @@ def joined(outlines: Sequence[Any]) -> Any:
         return polygons
     if polygons:
         height, width = encoded[0]["size"]
-        if max(abs(number) for polygon in polygons for number in polygon) > _FAR * max(height, width):
+        if max(abs(number) for polygon in polygons for number in polygon) > FARTHEST * max(height, width):
             raise ValueError("a polygon of its group lies far outside the image")
         encoded += masks.frPyObjects(polygons, height, width)
-    return _compressed(masks.merge(encoded))
+    merged = masks.merge(encoded)
+    return {"size": [int(side) for side in merged["size"]], "counts": merged["counts"].decode()}

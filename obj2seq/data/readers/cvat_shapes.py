@@ -10,6 +10,7 @@ import numpy as np
 from obj2seq.data.readers import bitmaps, drawn_shapes, shapes
 from obj2seq.data.readers.collection import Label, Point
 from obj2seq.data.readers.drawn_shapes import DrawnShape
+from obj2seq.tasks.run_lengths import RunLengths
 
 _BOX, _ELLIPSE = ("xtl", "ytl", "xbr", "ybr"), ("cx", "cy", "rx", "ry")
 _CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
@@ -48,7 +49,7 @@ def _dots(element: Element) -> list[Point]:
     return [(x, y, visibility) for x, y in _points(element)]
 
 
-def _mask(element: Element, size: bitmaps.Size | None) -> bitmaps.RunLengths:
+def _mask(element: Element, size: bitmaps.Size | None) -> RunLengths:
     """CVAT's runs go row by row through the mask's own box, and begin with the background."""
     whole = bitmaps.whole_size(size)
     left, top, width, height = map(int, numbers(element, "left", "top", "width", "height"))

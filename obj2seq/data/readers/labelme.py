@@ -20,6 +20,7 @@ from obj2seq.data.readers.report import Fault
 from obj2seq.data.readers.signatures import LABELME
 from obj2seq.data.readers.table_builder import class_name
 from obj2seq.tasks.reader import Dataset
+from obj2seq.tasks.run_lengths import RunLengths
 
 MAX_JSON_BYTES = 256 * 2**20
 
@@ -46,7 +47,7 @@ def _load(file: Path, files: Files) -> _Document:
         ) from error
 
 
-def _mask(encoded: Any, box: shapes.Box, size: bitmaps.Size | None) -> bitmaps.RunLengths:
+def _mask(encoded: Any, box: shapes.Box, size: bitmaps.Size | None) -> RunLengths:
     """A mask is saved as a PNG of the part of the image that its box covers."""
     width, height = bitmaps.whole_size(size)
     try:

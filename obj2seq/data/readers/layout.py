@@ -9,6 +9,7 @@ from obj2seq.data.readers.files import Files
 from obj2seq.data.readers.report import Fault, Report
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
+LABEL_FOLDERS = ("labels", "annotations")  # of YOLO's text files
 ROLE = re.compile(r"instances?|(person_)?keypoints?|panoptic|image_info|annotations?", re.IGNORECASE)
 """The part of a file's name that says what it holds; the rest names its images' folder."""
 

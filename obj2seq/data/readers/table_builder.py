@@ -19,6 +19,7 @@ from obj2seq.data.readers import cleaning, shapes, units
 from obj2seq.data.readers.files import Files, natural
 from obj2seq.data.readers.headers import DRAWING, read_headers
 from obj2seq.data.readers.report import Report
+from obj2seq.tasks.matching import box_overlaps
 from obj2seq.tasks.table import Category, Column, Table
 
 MAX_OBJECTS_PER_IMAGE = 50_000
@@ -171,7 +172,7 @@ class TableBuilder:
             # Two files may number their objects independently, so a number alone says little.
             if self._numbers[row] == number and (box is None or tuple(other) == box):
                 return row
-        overlaps = {row: shapes.overlap(box, other) for row, other in boxes.items()} if box else {}
+        overlaps = dict(zip(boxes, box_overlaps(box, list(boxes.values()))[0], strict=True)) if box else {}
         close = [row for row in overlaps if overlaps[row] > (0.5 if self._numbers[row] == number else 0.8)]
         return max(close, key=overlaps.__getitem__, default=None)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from obj2seq.data.readers import shapes
+from obj2seq.tasks.matching import box_overlaps
 
 Boxes = NDArray[np.float64]  # [N, 4] x0, y0, x1, y1
 
@@ -74,9 +75,9 @@ def _as_centred(boxes: Boxes) -> Boxes:
 
 def _convention_by_outlines(boxes: Boxes, bounds: Boxes) -> str | None:
     """The other convention under which most boxes are those of their outlines, if there is one."""
-    as_read = np.array(list(map(shapes.overlap, boxes, bounds)))
+    as_read = box_overlaps(boxes, bounds).diagonal()
     for convention, others in ((_CORNERS, _as_corners(boxes)), (_CENTRE, _as_centred(boxes))):
-        fit = np.array(list(map(shapes.overlap, others, bounds)))
+        fit = box_overlaps(others, bounds).diagonal()
         if ((fit > _FITS) & (fit > as_read + 0.05)).mean() > 0.5:
             return convention
     return None

@@ -32,7 +32,7 @@ class LabelFiles:
         places = [
             self._files.folder(Path(*steps[:at]), labels, *steps[at + 1 :])
             for at in reversed(inside)
-            for labels in ("labels", "annotations")
+            for labels in layout.LABEL_FOLDERS
         ]
         return [*filter(None, [*places, self._files.folder(images, "labels")]), images]
 

@@ -13,7 +13,7 @@ from obj2seq.layers.op.kernel import Kernel
 _CONSEQUENCE = "so attention runs in plain torch, which is much slower"
 
 
-class Choice(NamedTuple):
+class KernelChoice(NamedTuple):
     """A device's kernel or, where it should have one and has none, a message that says why."""
 
     kernel: Kernel | None = None
@@ -21,26 +21,26 @@ class Choice(NamedTuple):
 
 
 @functools.cache
-def choose_kernel(device: torch.device) -> Choice:
+def choose_kernel(device: torch.device) -> KernelChoice:
     if device.type == "cpu":
         return _choose_for_cpu()
     if device.type == "cuda" and not torch.version.hip:
         return _choose_for_cuda(device)
-    return Choice()
+    return KernelChoice()
 
 
-def _choose_for_cpu() -> Choice:
+def _choose_for_cpu() -> KernelChoice:
     cause = "was not built"
     for path in cpu.built_libraries():
         try:
-            return Choice(cpu.CpuKernel(path))
+            return KernelChoice(cpu.CpuKernel(path))
         except OSError as error:
             cause = f"does not load ({error})"
     cure = "Install a C++ compiler (g++), then reinstall obj2seq with --no-cache-dir."
-    return Choice(lack=f"Obj2Seq's CPU kernel {cause}, {_CONSEQUENCE}. {cure}")
+    return KernelChoice(lack=f"Obj2Seq's CPU kernel {cause}, {_CONSEQUENCE}. {cure}")
 
 
-def _choose_for_cuda(device: torch.device) -> Choice:
+def _choose_for_cuda(device: torch.device) -> KernelChoice:
     if torch.cuda.is_current_stream_capturing():  # The check waits for the GPU, which a capture forbids.
         raise RuntimeError("Run deformable attention once on this GPU before capturing it in a CUDA graph")
     try:
@@ -57,5 +57,5 @@ def _choose_for_cuda(device: torch.device) -> Choice:
         raise  # That is no fault of the kernel, and the next call may find room.
     except Exception as error:  # Whatever went wrong, the reference still works.
         detail = str(error).strip().partition("\n")[0]
-        return Choice(lack=f"Obj2Seq's CUDA kernel {failure} ({detail}), {_CONSEQUENCE}.")
-    return Choice(kernel)
+        return KernelChoice(lack=f"Obj2Seq's CUDA kernel {failure} ({detail}), {_CONSEQUENCE}.")
+    return KernelChoice(kernel)

@@ -11,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as library
 
-from obj2seq.tasks.run_lengths import as_numbers, checked_counts
+from obj2seq.tasks.run_lengths import (
+    FARTHEST,
+    RunLengths,
+    as_numbers,
+    checked_counts,
+    from_changes,
+    without_empty_runs,
+)
 
-RunLengths = dict[str, Any]
 Integers = NDArray[np.int64]
-
-_FARTHEST = 10
-"""Image sizes. The library walks along a polygon's outline, so one far outside would exhaust memory."""
 
 
 class Patch(NamedTuple):
@@ -55,24 +58,7 @@ def polygons_of(raw: Any) -> list[NDArray[np.float64]]:
 
 def _changes(mask: RunLengths, size: tuple[int, int]) -> Integers:
     """The positions, counted down the columns, at which a mask turns on or off. ValueError if malformed."""
-    return _without_empty_runs(checked_counts(mask, size).cumsum(), size)
-
-
-def _without_empty_runs(changes: Integers, size: tuple[int, int]) -> Integers:
-    """Two changes at one position cancel out, and one at the image's end changes nothing."""
-    changes = changes[changes < size[0] * size[1]]
-    if (changes[1:] > changes[:-1]).all():
-        return changes
-    positions, times = np.unique(changes, return_counts=True)
-    return positions[times % 2 == 1]
-
-
-def from_changes(changes: Integers, size: tuple[int, int]) -> RunLengths:
-    """The JSON of a mask that turns on and off at these rising positions, counted down the columns."""
-    width, height = size
-    edges = np.concatenate([[0], _without_empty_runs(changes, size), [width * height]])
-    plain = {"size": [height, width], "counts": (edges[1:] - edges[:-1]).tolist()}
-    return {"size": [height, width], "counts": library.frPyObjects(plain, height, width)["counts"].decode()}
+    return without_empty_runs(checked_counts(mask, size).cumsum(), size)
 
 
 def run_lengths(raw: Any, size: tuple[int, int]) -> RunLengths:
@@ -84,7 +70,7 @@ def run_lengths(raw: Any, size: tuple[int, int]) -> RunLengths:
         return from_changes(_changes(raw, size), size)
     if not (polygons := polygons_of(raw)):
         return from_changes(np.zeros(0, np.int64), size)
-    if max(np.abs(polygon).max() for polygon in polygons) > _FARTHEST * max(size):
+    if max(np.abs(polygon).max() for polygon in polygons) > FARTHEST * max(size):
         raise ValueError("a polygon lies far outside its image")
     width, height = size
     outlines = [polygon.ravel().tolist() for polygon in polygons]

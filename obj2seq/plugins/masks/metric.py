@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from pycocotools import mask as library
 
 from obj2seq.plugins.detection import Comparison, Found, Truth, overlap_where_known, score_fields
-from obj2seq.plugins.masks.encoding import RunLengths, run_lengths
+from obj2seq.plugins.masks.encoding import run_lengths
 from obj2seq.plugins.masks.kind import Mask
 from obj2seq.tasks import Annotation, Evaluation
+from obj2seq.tasks.run_lengths import RunLengths
 
 
 def _iou(shapes: list[RunLengths], truths: list[Truth]) -> NDArray[np.float64]:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from obj2seq.plugins.masks.encoding import Integers, RunLengths, from_changes
+from obj2seq.plugins.masks.encoding import Integers
+from obj2seq.tasks.run_lengths import RunLengths, from_changes
 
 # Pillow reports a damaged file with any of these.
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from obj2seq.plugins.detection import enlarged
 from obj2seq.plugins.masks import Mask, decode_patch, encode, patches
-from obj2seq.plugins.masks.encoding import RunLengths, trimmed
+from obj2seq.plugins.masks.encoding import trimmed
 from obj2seq.plugins.panoptic.files import read_segment
 from obj2seq.plugins.panoptic.head import AttentionMapHead
 from obj2seq.plugins.panoptic.published import detr_names
 from obj2seq.tasks import Annotation, Category, Frame, Head, HeadSizes, Objects, Term, geometry
+from obj2seq.tasks.run_lengths import RunLengths
 
 _SMALLEST_SEGMENT = 5
 """Pixels, as in DETR."""
