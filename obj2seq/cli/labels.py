@@ -61,4 +61,7 @@ def label(
     print_line(f"{out / review.FILE} lists first those most worth checking.")
     if summary.failures:
         note(f"Error: {len(summary.failures):,} inputs could not be read, such as {summary.failures[0]}")
+        note(
+            "Once they are replaced, label those alone into another folder, and give `train` both as --data."
+        )
         raise Exit(2)

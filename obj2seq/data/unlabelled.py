@@ -22,6 +22,11 @@ Flags = NDArray[np.bool_]
 SETTLING_STEPS = 100
 """A network sees a new class everywhere at first. For so many steps it cannot overrule an absence."""
 
+_MOST_ABSENCES = 3
+"""For each sample of the tables that label a new class. More would train it away before it is ever seen."""
+
+_GOLDEN = 0.6180339887498949  # Its multiples, less their whole parts, spread evenly over 0 to 1.
+
 
 def partly_labelled(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
     """Those of the classes that some of the tables label, and others do not."""
@@ -48,6 +53,7 @@ class Unlabelled:
     presumed: Flags  # [K], those of them that the network may overrule
     familiar: Flags  # [K], those that it knew before, and may overrule from the start
     settling_samples: int = 0
+    share: NDArray[np.float64] | float = 1.0  # [K], of those tables' samples, in which a presumption is made
 
     @classmethod
     def unknown(cls, classes: int) -> "Unlabelled":
@@ -59,6 +65,7 @@ class Unlabelled:
         cls,
         setting: Presence | Mapping[str, Presence],
         tables: Sequence[Table],
+        weights: Sequence[float],
         names: Sequence[str],
         familiar: Collection[str],
         batch_size: int,
@@ -66,10 +73,17 @@ class Unlabelled:
         """A class that no table labels stays unknown, since nothing would show what it looks like."""
         presence = np.array(list(presences(setting, names).values()))
         partly = np.isin(names, partly_labelled(tables, names))
-        flags = partly & (presence != "unknown"), partly & (presence == "auto")
-        return cls(*flags, np.isin(names, list(familiar)), SETTLING_STEPS * batch_size)
+        absent, presumed = partly & (presence != "unknown"), partly & (presence == "auto")
+        is_familiar = np.isin(names, list(familiar))
+
+        samples = np.multiply([len(table) for table in tables], weights)
+        has = np.array([np.isin(names, [own.name for own in table.categories]) for table in tables])
+        is_limited, share = presumed & ~is_familiar, np.ones(len(names))
+        share[is_limited] = _MOST_ABSENCES * (samples @ has)[is_limited] / (samples @ ~has)[is_limited]
+        return cls(absent, presumed, is_familiar, SETTLING_STEPS * batch_size, share)
 
     def flags(self, labelled: Flags, sample: int) -> tuple[Flags, Flags | None]:
         """For a sample of a table that has `labelled` classes: `Sample.labelled` and `Sample.presumed`."""
-        presumed = self.presumed & ~labelled & (self.familiar | (sample >= self.settling_samples))
-        return labelled | self.absent, presumed if presumed.any() else None
+        absent = self.absent & (sample * _GOLDEN % 1 < self.share)
+        presumed = self.presumed & absent & ~labelled & (self.familiar | (sample >= self.settling_samples))
+        return labelled | absent, presumed if presumed.any() else None

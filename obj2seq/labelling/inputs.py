@@ -8,6 +8,7 @@ from obj2seq.data.dataset import SCENES, open_dataset
 from obj2seq.data.identity import identity
 from obj2seq.data.images import is_image
 from obj2seq.data.problems import refuse_fatal
+from obj2seq.data.readers.layout import IMAGE_FOLDERS, LABEL_FOLDERS
 from obj2seq.data.readers.mask_pictures import masks_among
 from obj2seq.data.readers.recognition import NoAnnotations
 from obj2seq.data.readers.table_builder import class_name
@@ -91,12 +92,21 @@ def _open_labelled(source: str | Path, registry: Registry, classes: Collection[s
     return dataset
 
 
+def _place(path: Path) -> tuple[str, ...]:
+    """What the paths of an image and of its label file have in common."""
+    *folders, name = (step.casefold() for step in path.parts)
+    return *(step for step in folders if step not in (*IMAGE_FOLDERS, *LABEL_FOLDERS)), name
+
+
 def _without_label_file(dataset: Dataset, images: Sequence[LabelledImage]) -> list[bool]:
     """YOLO's reader takes an image without a label file for background, but nobody has said that it is."""
     if not any(problem.kind == "image without labels" for problem in dataset.problems):
         return [False] * len(images)
-    read = {Path(source).stem.casefold() for source in dataset.sources if source.lower().endswith(".txt")}
-    return [read.isdisjoint({Path(image.name).stem.casefold(), image.name.casefold()}) for image in images]
+    read = {
+        _place(Path(source).with_suffix("")) for source in dataset.sources if source.lower().endswith(".txt")
+    }
+    paths = (Path(image.path) for image in images)
+    return [read.isdisjoint({_place(path), _place(path.with_suffix(""))}) for path in paths]
 
 
 def _unnamed_images(training: Sequence[LabelledImage], dataset: Dataset) -> Iterator[Path]:

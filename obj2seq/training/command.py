@@ -200,8 +200,12 @@ def train(
         identity = run_identity(origin, overrides, sources, seed, keep, registry)
         folder = RunFolder(Path(out).expanduser(), identity)
 
+        def identity_under(plan: Plan) -> dict[str, Any]:
+            as_then = sources.after(plan.checkpoint.trained_on, plan.checkpoint.held_out)
+            return run_identity(origin, overrides, as_then, seed, keep, registry)
+
         def begin() -> Start | Scores:
-            if (found := folder.claim()) is not None:
+            if (found := folder.claim(identity_under)) is not None:
                 return found
             seed_torch(processes.device, seed)
             start = _new_start(origin, overrides, sources, registry, processes, keep)

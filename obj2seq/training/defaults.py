@@ -1,18 +1,14 @@
 """What a recipe leaves out, chosen from the data and the devices. A run stores the choices."""
 
 import math
-import os
-import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from obj2seq.checkpoints.presets import merge
-from obj2seq.data.loaders import start_method
 from obj2seq.tasks.schema import Schema
 from obj2seq.tasks.table import Table
 from obj2seq.training.capacity import least_input_size
@@ -125,19 +121,3 @@ def complete(
     elif draft.augment.style == "paper":
         derived["augment.pad_multiple"] = _GPU_PADDING
     return Recipe.model_validate(merge(nest(derived), given))
-
-
-def _may_start_workers() -> bool:
-    """Without fork, a worker runs the main script again. Ours allows that; a user's may not."""
-    script = Path(sys.argv[0])
-    program = script.parent.name if script.stem == "__main__" else script.stem
-    return start_method() == "fork" or program == "obj2seq"
-
-
-def workers(device: torch.device) -> int:
-    """Loader processes for one training process. A small CPU is better spent on the network."""
-    if not _may_start_workers():
-        return 0
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(cores // 6 if device.type == "cpu" else max(cores - 1, 0), 12)

@@ -1,6 +1,7 @@
 """A run's folder. Only the main process touches it, and whenever that is killed the folder is whole."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,16 +54,24 @@ def _merit(scores: Scores) -> float:
     return sum(headlines) / max(len(headlines), 1)
 
 
+def _as_json(command: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(command, default=str))
+
+
 class RunFolder:
     def __init__(self, path: Path, command: dict[str, Any]) -> None:
         self.path = path
-        self._command = json.loads(json.dumps(command, default=str))
+        self._command = _as_json(command)
         self._lock = FileLock(path / _LOCK, blocking=False)
         self.history: list[dict[str, Any]] = []
         self._plan: Plan | None = None
 
-    def claim(self) -> Start | Scores | None:
-        """Take the folder: its finished run's scores, where its run goes on, or None if there is no run."""
+    def claim(self, command_under: Callable[[Plan], dict[str, Any]] | None = None) -> Start | Scores | None:
+        """Take the folder: its finished run's scores, where its run goes on, or None if there is no run.
+
+        `command_under` gives the command with its data split as a stored plan has it. A run of format 1 set
+        images aside by another rule, and is still the same run.
+        """
         self._refuse_foreign()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -80,6 +89,9 @@ class RunFolder:
         run = self._read()
         if run.scores is None and not any((self.path / name).exists() for name in (STATE, LAST, BEST)):
             return None  # It ended before its first save, so there is nothing to lose.
+        if run.command != self._command and command_under:
+            as_stored = _as_json(command_under(run.plan))
+            self._command = as_stored if as_stored == run.command else self._command
         self._refuse_other(run.command)
         self._remove_leftovers(finished=run.scores is not None)
         self._plan = run.plan

@@ -15,7 +15,6 @@ from obj2seq.engine.device import choose_device
 from obj2seq.engine.terminal import note, some
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.registry import Registry
-from obj2seq.training import defaults
 from obj2seq.training.building import build_network
 from obj2seq.training.data_checks import fit_to_data
 from obj2seq.training.derived_recipe import derive_recipe
@@ -24,6 +23,7 @@ from obj2seq.training.overrides import DEFAULT_PRESET, gather_overrides
 from obj2seq.training.samples import training_data
 from obj2seq.training.setup import find_network, setup_of
 from obj2seq.training.sources import Data, data_list, open_sources
+from obj2seq.training.workers import default_workers
 
 
 def create_model(
@@ -84,7 +84,7 @@ def create_loader(
     recipe = derive_recipe(inner, sources, device, 1)
     samples = training_data(inner, sources, recipe, seed)
     if workers is None:
-        workers = defaults.workers(device) if recipe.train.workers is None else recipe.train.workers
+        workers = default_workers(device) if recipe.train.workers is None else recipe.train.workers
     return epoch_loader(samples, batch_size or recipe.train.batch_size, workers, pin=device.type == "cuda")
 
 

@@ -16,7 +16,6 @@ from obj2seq.checkpoints.format import Checkpoint, Scores
 from obj2seq.data.loaders import step_batches
 from obj2seq.tasks.errors import UserError
 from obj2seq.tasks.objects import Batch
-from obj2seq.training import defaults
 from obj2seq.training.callbacks.base import Callback
 from obj2seq.training.folder import REPORT_FILE, RunFolder
 from obj2seq.training.memory import memory_advice
@@ -27,6 +26,7 @@ from obj2seq.training.setup import setup_of
 from obj2seq.training.signals import deferred_signals
 from obj2seq.training.state import training_state
 from obj2seq.training.validation import Validation, Validator
+from obj2seq.training.workers import default_workers
 
 _REVIEW_STEPS, _REVIEW_SECONDS = 10, 2  # Reading losses waits for the GPU, so they are read in groups.
 _HISTORY_LINES = 500
@@ -101,7 +101,7 @@ class Loop:
                         processes.rank,
                         processes.count,
                         self.accumulation,
-                        defaults.workers(processes.device) if workers is None else workers,
+                        default_workers(processes.device) if workers is None else workers,
                         lambda step: schedule.is_late(step, progress),
                         pin=processes.device.type == "cuda",
                     )

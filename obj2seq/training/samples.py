@@ -23,7 +23,7 @@ def training_data(network: Network, sources: Sources, recipe: Recipe, seed: int)
     schema, settings = network.schema, recipe.train
     familiar = setup_of(network).familiar
     unlabelled = Unlabelled.of(
-        settings.unlabelled, sources.train, schema.names, familiar, settings.batch_size
+        settings.unlabelled, sources.train, sources.weights, schema.names, familiar, settings.batch_size
     )
     resize = scaled_input(recipe.input, network.sample_scale)
     return TrainingData(

@@ -93,6 +93,14 @@ def test_a_yolo_image_without_a_label_file_is_unlabelled(finder, tmp_path, regis
     assert listing(clean(tmp_path / "out", registry)) == OBJECTS | {"new.jpg": [DOG]}
 
 
+def test_a_label_file_of_another_split_does_not_count(finder, tmp_path):
+    images(tmp_path / "data/images", ["train/1.jpg", "train/2.jpg", "val/1.jpg"])
+    for name in ("train/2", "val/1"):
+        write(tmp_path / f"data/labels/{name}.txt", "0 0.5 0.5 0.2 0.2")
+    write(tmp_path / "data/data.yaml", "train: images/train\nval: images/val\nnames: [dog]")
+    assert obj2seq.label(tmp_path / "data", finder(), tmp_path / "out", classes="dog").objects != {}
+
+
 def test_folders_are_tags_only_if_a_teacher_knows_them(finder, tmp_path, registry):
     images(tmp_path / "days", ["monday/1.jpg", "tuesday/1.jpg"])
     obj2seq.label(tmp_path / "days", finder(), tmp_path / "a")

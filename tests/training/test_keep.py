@@ -107,7 +107,8 @@ def test_the_graph_for_export_has_the_best_objects_of_all_members(twice_added):
     torch.testing.assert_close(objects.box.sort(0).values, joined.box.sort(0).values)
 
 
-def test_what_looks_like_no_example_scores_less(detr, squares, tmp_path):
+def test_what_looks_like_no_example_scores_less(detr, squares, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("obj2seq.training.examples._WIDE_RADIUS", 0.01)
     data = squares(["kite"], images=12)
     scores = {}
     for likeness in (True, False):
@@ -116,6 +117,7 @@ def test_what_looks_like_no_example_scores_less(detr, squares, tmp_path):
         if likeness:
             check = network.likeness_of(0)
             assert check.strictness.item() > 0 and check.examples[0, :12].norm(dim=1).min() > 0.99
+            assert "The examples of kite differ widely" in capsys.readouterr().err
             check.examples.neg_()  # Now nothing looks like them.
         obj2seq.save(network, tmp_path)
         labels, objects = outputs(tmp_path, ["kite"])
@@ -209,11 +211,13 @@ def test_a_model_goes_on_with_its_other_tasks(with_fill, few_scenes, squares):
     assert list(obj2seq.create_model(with_fill, squares(["kite"])).schema.fields) == ["box"]
 
 
-def test_a_branch_is_augmented_for_its_own_fields_and_sees_what_prediction_does(with_fill, squares, tmp_path):
+def test_a_branch_is_augmented_for_its_own_fields_and_sees_what_prediction_does(
+    with_fill, squares, tmp_path, capsys
+):
     data, settings = squares(["kite"]), {"input.size": 192, "augment.mosaic": 1}
     network = obj2seq.create_model(with_fill, data, settings=settings, keep=True)
     batch = next(iter(obj2seq.create_loader(network, data, batch_size=1, workers=0)))
-    assert " + " in batch.names[0]
+    assert " + " in batch.names[0] and "Fewer than 10 images show kite" in capsys.readouterr().err
     assert network.training_scale == 2 and batch.images.pixels.shape[2:] == (96, 96)
     assert network(batch).total.isfinite()
     with pytest.raises(UserError, match="kept classes"):

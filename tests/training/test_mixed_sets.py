@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import obj2seq
-from obj2seq.data.unlabelled import SETTLING_STEPS
+from obj2seq.data.unlabelled import SETTLING_STEPS, Unlabelled
 from obj2seq.tasks.errors import UserError
 
 
@@ -61,12 +62,22 @@ def test_a_presumed_absence_counts_unless_the_network_sees_the_class(runs, two_s
         torch.testing.assert_close(found[term], expected[term])
 
 
-def test_validation_counts_the_classes_that_a_set_lacks(runs, two_sets, tmp_path):
+def test_validation_counts_the_classes_that_a_set_lacks(runs, two_sets, tmp_path, capsys):
     network = samples(runs, two_sets, "auto")[0]
     network.detector.indicator.score.bias.data.fill_(20)
-    scores = obj2seq.train(two_sets, tmp_path, network, epochs=1, progress=False)
+    scores = obj2seq.train(two_sets, tmp_path, network, epochs=1)
+    said = capsys.readouterr().err
+    assert "do not label tube, cell, so" in said and "If they are often there" in said
     assert scores["detection"]["stray_labels"] == scores["detection (data 2)"]["stray_labels"] == 100
     assert scores["detection"]["stray_objects"] == 0
+
+
+def test_a_large_set_does_not_drown_a_new_class(runs, two_sets):
+    network, data = samples(runs, [two_sets[0], f"{two_sets[1]}:30"], "auto")
+    for familiar, share in (([], 0.1), (["tube"], 1)):
+        unlabelled = Unlabelled.of("auto", data.tables, [1, 30], network.schema.names, familiar, 4)
+        known = np.mean([unlabelled.flags(np.zeros(3, bool), sample)[0] for sample in range(500)], 0)
+        assert known.tolist() == pytest.approx([share, 0, 1], abs=0.01)
 
 
 def test_an_unknown_class_in_the_setting_is_named(runs, two_sets):

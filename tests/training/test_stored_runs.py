@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +28,7 @@ obj2seq.train(data, out, "nano", epochs=6, settings=json.loads(settings), device
 
 
 @pytest.mark.parametrize("commit", RELEASES.values(), ids=[f"format {version}" for version in RELEASES])
-def test_an_unfinished_run_of_a_release_goes_on(runs, tmp_path, capsys, commit):
+def test_an_unfinished_run_of_a_release_goes_on(runs, tmp_path, capsys, monkeypatch, commit):
     archive = subprocess.run(
         ["git", "archive", commit, "obj2seq", "task_specs"], cwd=ROOT, capture_output=True
     )
@@ -42,6 +43,8 @@ def test_an_unfinished_run_of_a_release_goes_on(runs, tmp_path, capsys, commit):
     begun = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "Stopped and saved at step 8" in begun.stderr, begun.stderr
 
+    # Today's rule may set other images aside than the release's did.
+    monkeypatch.setattr("obj2seq.data.splits.choose_held_out", lambda table: np.arange(len(table)) < 2)
     runs.stopped(out, 9, epochs=6)  # Its state is now in today's format, beside the release's `run.json`.
     assert runs.weights(out, "state.safetensors")["step.0"] == 9
     assert "pose" in runs.train(out, epochs=6)

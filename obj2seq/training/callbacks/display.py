@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from obj2seq.checkpoints.format import Scores
 from obj2seq.checkpoints.freezing import trained_classes
+from obj2seq.data.unlabelled import partly_labelled, presences
 from obj2seq.engine.terminal import note, some
 from obj2seq.evaluation.strays import STRAY_LABELS, STRAY_OBJECTS
 from obj2seq.training.callbacks.base import Callback
@@ -39,6 +40,16 @@ def _describe(run: Run) -> str:
     )
 
 
+def _presumed_absent(run: Run) -> list[str]:
+    """The new classes that some of the sets do not label, and of which the user has said nothing."""
+    presence = presences(run.recipe.train.unlabelled, run.network.schema.names)
+    mixed, familiar = (
+        partly_labelled(run.data.tables, trained_classes(run.network)),
+        setup_of(run.network).familiar,
+    )
+    return [name for name in mixed if presence[name] == "auto" and name not in familiar]
+
+
 class ProgressDisplay(Callback):
     """Writes to stderr. Only the first process has one."""
 
@@ -55,6 +66,11 @@ class ProgressDisplay(Callback):
         frozen = sum(parameter.numel() for parameter in parameters) - trained
         if frozen and setup_of(run.network).inherited:
             note(f"{trained:,} weights are trained; {frozen:,} stay as they are.")
+        if new := _presumed_absent(run):
+            note(
+                f"Some of the sets do not label {some(new)}, so these classes are presumed absent there. One "
+                "that is common there could be trained away: give --set train.unlabelled.CLASS=unknown."
+            )
 
     def on_losses(self, run: Run, losses: dict[str, float]) -> None:
         epochs, progress = run.recipe.train.epochs, run.progress
@@ -77,7 +93,8 @@ class ProgressDisplay(Callback):
                 note(
                     f"{task}: classes that these images do not label give {figures[STRAY_OBJECTS]:.1f} "
                     f"objects and {figures[STRAY_LABELS]:.1f} labels in 100 of them. If those classes are "
-                    "never there, train with --set train.unlabelled=absent."
+                    "never there, train with --set train.unlabelled=absent. If they are often there, with "
+                    "=unknown, since the run has taught the model to miss some."
                 )
         trained, stored = set(trained_classes(run.network)), setup_of(run.network).thresholds
         if thresholds := {name: value for name, value in stored.items() if name in trained}:
