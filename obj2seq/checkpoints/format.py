@@ -155,7 +155,8 @@ def is_ours(folder: Path) -> bool:
 def read_config(folder: Path) -> tuple[Config, int]:
     """A checkpoint's config in today's format, and the version that it is stored in."""
     content = read_json(folder / CONFIG)
-    if (version := content.get("format_version")) not in range(1, VERSION + 1):
+    version: Any = content.get("format_version")
+    if version not in range(1, VERSION + 1):
         raise UserError(
             f"{folder / CONFIG}: its format version is {version}, and this Obj2Seq reads up to {VERSION}. "
             "Upgrade Obj2Seq."

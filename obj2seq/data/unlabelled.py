@@ -76,7 +76,7 @@ class Unlabelled:
         absent, presumed = partly & (presence != "unknown"), partly & (presence == "auto")
         is_familiar = np.isin(names, list(familiar))
 
-        samples = np.multiply([len(table) for table in tables], weights)
+        samples = np.array([len(table) for table in tables], np.float64) * np.array(weights, np.float64)
         has = np.array([np.isin(names, [own.name for own in table.categories]) for table in tables])
         is_limited, share = presumed & ~is_familiar, np.ones(len(names))
         share[is_limited] = _MOST_ABSENCES * (samples @ has)[is_limited] / (samples @ ~has)[is_limited]
