@@ -13,6 +13,7 @@ import numpy as np
 from obj2seq.data import cache
 from obj2seq.data.provenance_file import with_provenance
 from obj2seq.data.readers.files import Files
+from obj2seq.data.readers.own_outputs import is_own_folder
 from obj2seq.data.readers.recognition import recognise
 from obj2seq.data.split_checks import split_problems
 from obj2seq.tasks.errors import UserError
@@ -63,9 +64,14 @@ def _read(path: Path, readers: Sequence[Reader]) -> Dataset:
     return replace(dataset, splits=splits, problems=problems, sources=sources)
 
 
+def _has_folder_of_scenes() -> bool:
+    """Whether the user has a folder of that name. A run that was written there does not count."""
+    return Path(SCENES).is_dir() and not is_own_folder(Path(SCENES))
+
+
 def open_dataset(source: str | Path, registry: Registry) -> Dataset:
     """Read a folder, an annotation file or `scenes`. What is wrong within it is returned, not raised."""
-    if source == SCENES:
+    if source == SCENES and not _has_folder_of_scenes():
         from obj2seq.data.scenes import scenes_folder
 
         source = scenes_folder()

@@ -10,18 +10,27 @@ from pycocotools import mask as rle
 import obj2seq
 from obj2seq.checkpoints import migrations
 
-FOLDER = Path(__file__).parent / "format1"
+HERE = Path(__file__).parent
 FIELDS = {"box", "keypoints", "mask", "oriented_box", "fill", "shade"}
 
 
-def test_format_1_gives_its_recorded_predictions():
-    recorded = json.loads((FOLDER / "predictions.json").read_bytes())
-    model = obj2seq.load(FOLDER, device="cpu", precision="fp32")
-    found = model.predict(FOLDER / "scene.png", threshold=0, top=len(recorded["objects"])).record()
+def _distance(now, then):
+    return np.inf if now["class"] != then["class"] else np.abs(np.subtract(now["box"], then["box"])).max()
+
+
+@pytest.mark.parametrize("name", ["format1", "format2"])
+def test_each_format_gives_its_recorded_predictions(name):
+    """Format 2's checkpoint has a branch, which `--keep` added for the class `ring`."""
+    recorded = json.loads((HERE / name / "predictions.json").read_bytes())
+    model = obj2seq.load(HERE / name, device="cpu", precision="fp32")
+    found = model.predict(HERE / name / "scene.png", threshold=0, top=len(recorded["objects"])).record()
 
     assert {key for entry in recorded["objects"] for key in entry} >= FIELDS
     assert found["labels"] == pytest.approx(recorded["labels"], abs=1e-4)
-    for now, then in zip(found["objects"], recorded["objects"], strict=True):
+    assert len(found["objects"]) == len(recorded["objects"])
+    for then in recorded["objects"]:
+        # Scores that nearly tie may come in another order on another CPU.
+        now = min(found["objects"], key=lambda now: _distance(now, then))
         assert now.keys() == then.keys()
         for key, value in then.items():
             if key == "mask":
@@ -30,6 +39,13 @@ def test_format_1_gives_its_recorded_predictions():
                 assert now[key] == value
             else:
                 np.testing.assert_allclose(now[key], value, atol=1e-4 if key == "score" else 0.02)
+
+
+def test_format_2_keeps_its_thresholds():
+    model = obj2seq.load(HERE / "format2", device="cpu", precision="fp32")
+    found = model.predict(HERE / "format2/scene.png").record()
+    assert (model.thresholds["ring"], model.thresholds["person"]) == (0.69, 0.55)
+    assert [entry["class"] for entry in found["objects"]] == ["ring"] * 5 + ["person"] * 2
 
 
 @pytest.mark.parametrize(

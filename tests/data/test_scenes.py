@@ -88,6 +88,12 @@ def test_the_folder_reads_as_any_other_without_problems(written, registry):
     ].columns.keys()
 
 
+def test_a_users_folder_named_scenes_comes_before_the_drawn_ones(tmp_path, monkeypatch, registry):
+    write_scenes(tmp_path / "scenes", train=3, val=1, panoptic=0)
+    monkeypatch.chdir(tmp_path)
+    assert len(open_dataset("scenes", registry).splits["train"]) == 3
+
+
 def test_the_cached_folder_is_made_once_and_never_left_half_written(tmp_path, monkeypatch):
     def interrupted(path):
         write_scenes(path, 1, 0)

@@ -27,13 +27,14 @@ def _headlines(scores: Scores) -> str:
 
 def _describe(run: Run) -> str:
     recipe, schema, processes = run.recipe, run.network.schema, run.processes
-    length = f"{recipe.train.epochs} epochs" if recipe.train.epochs else f"{recipe.train.minutes:g} minutes"
+    epochs = recipe.train.epochs
+    length = f"{epochs} epoch{'s' * (epochs > 1)}" if epochs else f"{recipe.train.minutes:g} minutes"
     size = scaled_input(recipe.input, run.network.training_scale).size
     classes = trained_classes(run.network) or schema.names
     parts = recipe.train.accumulation or 1
     return (
         f"Training {', '.join(task.name for task in schema.tasks)} on {len(run.data):,} images of "
-        f"{len(classes):,} classes for {length}: size {size or 'original'}, "
+        f"{len(classes):,} class{'es' * (len(classes) > 1)} for {length}: size {size or 'original'}, "
         f"batch {recipe.train.batch_size}{f' in {parts} parts' * (parts > 1)}, "
         f"{str(processes.dtype).removeprefix('torch.')} on {processes.device.type}, "
         f"{processes.count} process{'es' * (processes.count > 1)}."
