@@ -31,9 +31,10 @@ def _describe(run: Run) -> str:
     length = f"{epochs} epoch{'s' * (epochs > 1)}" if epochs else f"{recipe.train.minutes:g} minutes"
     size = scaled_input(recipe.input, run.network.training_scale).size
     classes = trained_classes(run.network) or schema.names
+    tasks = [task.name for task in schema.tasks if not task.classes or set(task.classes) & set(classes)]
     parts = recipe.train.accumulation or 1
     return (
-        f"Training {', '.join(task.name for task in schema.tasks)} on {len(run.data):,} images of "
+        f"Training {', '.join(tasks)} on {len(run.data):,} images of "
         f"{len(classes):,} class{'es' * (len(classes) > 1)} for {length}: size {size or 'original'}, "
         f"batch {recipe.train.batch_size}{f' in {parts} parts' * (parts > 1)}, "
         f"{str(processes.dtype).removeprefix('torch.')} on {processes.device.type}, "
