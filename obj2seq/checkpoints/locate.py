@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from obj2seq.checkpoints import hub
+from obj2seq.checkpoints import hub, presets
 from obj2seq.checkpoints.format import CONFIG, LAST, WEIGHTS, Checkpoint, is_ours, read
 from obj2seq.engine.terminal import note
 from obj2seq.tasks.errors import UserError
@@ -21,6 +21,17 @@ def is_hub_id(path: Path) -> bool:
     """A mistyped path is not sent to the hub where we can tell it from an id."""
     looks_like_one = _HUB_ID.fullmatch(path.as_posix()) and path.suffix not in _FILE_ENDINGS
     return bool(looks_like_one) and not path.parent.is_dir()
+
+
+def folder_before_preset(model: str, out: Path | None = None) -> str:
+    """`model`, but as a path if a trained model here has that preset's name. A run's own `out` is no such."""
+    path = Path(model)
+    if model not in presets.names() or not ((path / RUN).is_file() or (path / WEIGHTS).is_file()):
+        return model
+    if out and out.resolve() == path.resolve():
+        return model
+    note(f"'{model}' is the trained model in ./{model}. To get the preset of that name, rename the folder.")
+    return f"./{model}"
 
 
 def _download(repository: str) -> Path:

@@ -41,7 +41,7 @@ def _without_fields(schema: Schema) -> Schema:
 
 def card(model: str, size: Size = None, plugins: Iterable[str | Path | object] = ()) -> dict[str, str]:
     """A model's or a preset's facts. A preset is counted as a detector of as many classes as COCO has."""
-    registry = Registry(plugins)
+    registry, model = Registry(plugins), locate.folder_before_preset(model)
     if model in presets.names():
         recipe = validate(Recipe, presets.read(model), model)
         schema = _boxes_only(_PRESET_CLASSES, registry)

@@ -10,6 +10,7 @@ from torch import nn
 
 from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores, read_config
 from obj2seq.checkpoints.freezing import trained_classes
+from obj2seq.checkpoints.locate import folder_before_preset
 from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.core.network import Network
 from obj2seq.engine.allocator import keep_freed_memory
@@ -195,10 +196,11 @@ def train(
         named, overrides = gather_overrides(run_file, settings, tasks, epochs, minutes, from_launcher)
         for key in (key for key, value in from_launcher.items() if overrides.values[key] != value):
             processes.note(f"--set {key} takes the place of the launcher's option for it.")
-        origin = module or str(model or named or DEFAULT_PRESET)
+        typed, out = model or named, Path(out).expanduser()
+        origin = module or (folder_before_preset(str(typed), out) if typed else DEFAULT_PRESET)
         sources = processes.main_first(lambda: open_sources(data_list(data), val, registry, processes.note))
         identity = run_identity(origin, overrides, sources, seed, keep, registry)
-        folder = RunFolder(Path(out).expanduser(), identity)
+        folder = RunFolder(out, identity)
 
         def identity_under(plan: Plan) -> dict[str, Any]:
             as_then = sources.after(plan.checkpoint.trained_on, plan.checkpoint.held_out)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from obj2seq.checkpoints import format as checkpoints
-from obj2seq.checkpoints.locate import RUN
+from obj2seq.checkpoints.locate import RUN, folder_before_preset
 from obj2seq.core.network import Network
 from obj2seq.data.loaders import epoch_loader
 from obj2seq.engine.device import choose_device
@@ -55,7 +55,8 @@ def create_model(
     named, overrides = gather_overrides(run_file, settings, tasks)
     registry = Registry(plugins)
     sources = None if data is None else open_sources(data_list(data), None, registry, note)
-    name = str(model or named or DEFAULT_PRESET)
+    typed = model or named
+    name = folder_before_preset(str(typed)) if typed else DEFAULT_PRESET
     return build_network(name, overrides, sources, registry, choose_device(), 1, note, keep)
 
 

@@ -114,6 +114,17 @@ def test_a_run_goes_on_after_its_first_model_is_deleted(runs, finished, tmp_path
     assert "Continuing the run" in capsys.readouterr().err
 
 
+def test_a_run_with_a_presets_name_is_that_run_except_for_its_own_command(
+    runs, finished, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(finished, "nano")
+    runs.train(Path("nano"))
+    assert "already finished" in capsys.readouterr().err
+    runs.stopped(Path("tuned"), 1)
+    assert "7 were known" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["notes.txt", "run.json", "last/model.safetensors"])
 def test_a_foreign_folder_is_left_alone(runs, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
