@@ -38,7 +38,7 @@ def apply(capability, kernel):
 
     # The values are on the host, so the CPU's kernel serves the device.
     on_host = library.choose_kernel(torch.device("cpu"))
-    on_device = library.Choice(SimpleNamespace(name="cuda") if kernel else None)
+    on_device = library.KernelChoice(SimpleNamespace(name="cuda") if kernel else None)
     attention.choose_kernel = lambda device: on_device if device.type == "cuda" else on_host
     DeviceMode().__enter__()
 
