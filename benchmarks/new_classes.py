@@ -59,7 +59,7 @@ def keep(options: argparse.Namespace) -> None:
     train(options, tubes.name, data / "glue-tubes", model=DETR, keep=True, tasks=BOXES)
     train(options, cells.name, data / "bccd", model=tubes, keep=True)
     print("bccd on test:", obj2seq.evaluate(cells, data / "bccd", "test", progress=False)["detection"]["AP"])
-    model, photos = obj2seq.load(cells, "cpu"), _photos(data / "coco-mini/val", 1)
+    model, photos = obj2seq.load(cells, "cpu"), _photos(data / "coco-mini/val", options.every)
     results = model.predict(photos, classes=model.classes[len(obj2seq.load(DETR).classes) :])
     print(f"False objects in {len(photos)} images of coco-mini:", sum(len(own.objects) for own in results))
 
