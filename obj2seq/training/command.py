@@ -10,7 +10,6 @@ from torch import nn
 
 from obj2seq.checkpoints.format import LAST, WEIGHTS, Scores, read_config
 from obj2seq.checkpoints.freezing import trained_classes
-from obj2seq.checkpoints.locate import folder_before_preset
 from obj2seq.checkpoints.tensors import read_tensors
 from obj2seq.core.network import Network
 from obj2seq.engine.allocator import keep_freed_memory
@@ -29,7 +28,7 @@ from obj2seq.training.frozen import cache_frozen_detector, fuse_frozen_backbone
 from obj2seq.training.identity import run_identity
 from obj2seq.training.loadable import refuse_rebuilt
 from obj2seq.training.loop import Loop
-from obj2seq.training.overrides import DEFAULT_PRESET, Overrides, gather_overrides
+from obj2seq.training.overrides import Overrides, gather_overrides, starting_model
 from obj2seq.training.plan import Plan
 from obj2seq.training.run import Run
 from obj2seq.training.samples import training_data
@@ -196,8 +195,8 @@ def train(
         named, overrides = gather_overrides(run_file, settings, tasks, epochs, minutes, from_launcher)
         for key in (key for key, value in from_launcher.items() if overrides.values[key] != value):
             processes.note(f"--set {key} takes the place of the launcher's option for it.")
-        typed, out = model or named, Path(out).expanduser()
-        origin = module or (folder_before_preset(str(typed), out) if typed else DEFAULT_PRESET)
+        out = Path(out).expanduser()
+        origin = module or starting_model(model or named, out)
         sources = processes.main_first(lambda: open_sources(data_list(data), val, registry, processes.note))
         identity = run_identity(origin, overrides, sources, seed, keep, registry)
         folder = RunFolder(out, identity)

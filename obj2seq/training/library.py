@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from obj2seq.checkpoints import format as checkpoints
-from obj2seq.checkpoints.locate import RUN, folder_before_preset
+from obj2seq.checkpoints.locate import RUN
 from obj2seq.core.network import Network
 from obj2seq.data.loaders import epoch_loader
 from obj2seq.engine.device import choose_device
@@ -19,11 +19,11 @@ from obj2seq.training.building import build_network
 from obj2seq.training.data_checks import fit_to_data
 from obj2seq.training.derived_recipe import derive_recipe
 from obj2seq.training.loadable import refuse_rebuilt
-from obj2seq.training.overrides import DEFAULT_PRESET, gather_overrides
+from obj2seq.training.overrides import gather_overrides, starting_model
 from obj2seq.training.samples import training_data
 from obj2seq.training.setup import find_network, setup_of
 from obj2seq.training.sources import Data, data_list, open_sources
-from obj2seq.training.workers import default_workers
+from obj2seq.training.workers import worker_count
 
 
 def create_model(
@@ -55,8 +55,7 @@ def create_model(
     named, overrides = gather_overrides(run_file, settings, tasks)
     registry = Registry(plugins)
     sources = None if data is None else open_sources(data_list(data), None, registry, note)
-    typed = model or named
-    name = folder_before_preset(str(typed)) if typed else DEFAULT_PRESET
+    name = starting_model(model or named)
     return build_network(name, overrides, sources, registry, choose_device(), 1, note, keep)
 
 
@@ -85,7 +84,7 @@ def create_loader(
     recipe = derive_recipe(inner, sources, device, 1)
     samples = training_data(inner, sources, recipe, seed)
     if workers is None:
-        workers = default_workers(device) if recipe.train.workers is None else recipe.train.workers
+        workers = worker_count(recipe.train.workers, device)
     return epoch_loader(samples, batch_size or recipe.train.batch_size, workers, pin=device.type == "cuda")
 
 

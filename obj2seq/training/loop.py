@@ -26,7 +26,7 @@ from obj2seq.training.setup import setup_of
 from obj2seq.training.signals import deferred_signals
 from obj2seq.training.state import training_state
 from obj2seq.training.validation import Validation, Validator
-from obj2seq.training.workers import default_workers
+from obj2seq.training.workers import worker_count
 
 _REVIEW_STEPS, _REVIEW_SECONDS = 10, 2  # Reading losses waits for the GPU, so they are read in groups.
 _HISTORY_LINES = 500
@@ -101,7 +101,7 @@ class Loop:
                         processes.rank,
                         processes.count,
                         self.accumulation,
-                        default_workers(processes.device) if workers is None else workers,
+                        worker_count(workers, processes.device),
                         lambda step: schedule.is_late(step, progress),
                         pin=processes.device.type == "cuda",
                     )

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
+from obj2seq.checkpoints.locate import folder_before_preset
 from obj2seq.checkpoints.presets import merge
 from obj2seq.core.config import Architecture
 from obj2seq.tasks.errors import UserError, unknown
@@ -143,3 +144,8 @@ def gather_overrides(
         "the command": {key: value for key, value in options.items() if value is not None},
     }
     return named, Overrides.of(layers)
+
+
+def starting_model(named: object, out: Path | None = None) -> str:
+    """The preset or the trained model that the user has `named`, or else the default preset."""
+    return folder_before_preset(str(named), out) if named else DEFAULT_PRESET

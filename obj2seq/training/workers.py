@@ -1,4 +1,4 @@
-"""How many loader processes a training process gets by default."""
+"""How many loader processes a training process gets."""
 
 import os
 import sys
@@ -19,8 +19,10 @@ def _may_start_workers() -> bool:
     return start_method() == "fork" or program == "obj2seq"
 
 
-def default_workers(device: torch.device) -> int:
-    """A small CPU is better spent on the network."""
+def worker_count(chosen: int | None, device: torch.device) -> int:
+    """The number that was `chosen`, or the default. A small CPU is better spent on the network."""
+    if chosen is not None:
+        return chosen
     if not _may_start_workers():
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

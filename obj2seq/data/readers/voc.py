@@ -107,9 +107,8 @@ class _VocReading:
         self.collection = Collection("object")
         self.dataset, self.files = self.collection.dataset, self.collection.files
         self.label_files = LabelFileSet(top, _annotations(top, self.files), "XML file", self.dataset)
-        self.written: list[
-            tuple[DescribedImage, int, shapes.Box]
-        ] = []  # each box's image, number and corners
+        # Each box's image, number and corners.
+        self.written: list[tuple[DescribedImage, int, shapes.Box]] = []
 
     def _read_file(self, file: Path, split: str) -> None:
         root = parse_xml(file, self.files, MAX_XML_BYTES)

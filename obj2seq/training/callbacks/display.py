@@ -45,10 +45,8 @@ def _describe(run: Run) -> str:
 def _presumed_absent(run: Run) -> list[str]:
     """The new classes that some of the sets do not label, and of which the user has said nothing."""
     presence = presences(run.recipe.train.unlabelled, run.network.schema.names)
-    mixed, familiar = (
-        partly_labelled(run.data.tables, trained_classes(run.network)),
-        setup_of(run.network).familiar,
-    )
+    mixed = partly_labelled(run.data.tables, trained_classes(run.network))
+    familiar = setup_of(run.network).familiar
     return [name for name in mixed if presence[name] == "auto" and name not in familiar]
 
 
